@@ -28,7 +28,7 @@ def measure(work, backbone, fusion):
     report = bundle.manifest.metrics["export"]
     clips = run.clips("test")[:2]
     tagger = Tagger(bundle, CpuBackend(bundle.graph("fp32"), "fp32"))
-    error = np.abs([tagger.scores(*clip.read(), clip.tags) for clip in clips] - run.scores(clips)).max()
+    error = np.abs([tagger.scores(*clip.read(), clip.pairs) for clip in clips] - run.scores(clips)).max()
     assert_tensorrt_10_3_has_its_operators(bundle.graph("fp16"))
     assert_tensorrt_builds(bundle.graph("fp16"))
     print(

@@ -16,8 +16,8 @@ import gpxpy.gpx
 import numpy as np
 import soundfile
 
-from geoat_edge.place.grid import METRES_PER_DEGREE
-from geoat_edge.records import WINDOW_S
+from geoat_edge.core.messages import WINDOW_S
+from geoat_edge.maps.grid import METRES_PER_DEGREE
 from geoat_train.data.clips import targets_of
 from geoat_train.metrics import macro_map, micro_map
 from geoat_train.run import load_run
@@ -41,7 +41,7 @@ def export(run, work, clips):
 def write_ride(clips, side_m, work):
     """The ride stands still during each clip, two squares north of the one before."""
     stops = [(round(2 * side_m * number / METRES_PER_DEGREE, 6), 20.0) for number in range(len(clips))]
-    write_places(work / "map.osm", {stop: clip.tags for stop, clip in zip(stops, clips, strict=True)})
+    write_places(work / "map.osm", {stop: clip.pairs for stop, clip in zip(stops, clips, strict=True)})
     segment = gpxpy.gpx.GPXTrackSegment()
     for second in range(len(clips) * WINDOW_S):
         time = START + timedelta(seconds=second)

@@ -12,9 +12,10 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from geoat_edge.audio.recordings import describe, read_windows
-from geoat_edge.cli.app import start_logging
-from geoat_edge.errors import GeoatError
+from geoat_edge.audio.sound_files import describe, read_windows
+from geoat_edge.core.errors import GeoatError
+from geoat_edge.core.program import start_logging
+from geoat_edge.core.settings import StateSettings
 from geoat_edge.model.bundle import open_bundle
 from geoat_edge.model.cpu import load_cpu_backend
 from geoat_edge.model.info import median_ms
@@ -22,7 +23,6 @@ from geoat_edge.model.logmel import LogMel
 from geoat_edge.model.tagger import sigmoid
 from geoat_edge.model.tensorrt.engines import Engines
 from geoat_edge.model.tensorrt.libraries import gpu_name, import_tensorrt
-from geoat_edge.options import StateSettings
 from geoat_export import comparison
 from geoat_export.bundling import export_bundle
 from geoat_export.comparison import EagerBackend

@@ -19,8 +19,8 @@ from pathlib import Path
 
 import numpy as np
 
-from geoat_edge.place.grid import Box, Cell, square
-from geoat_edge.place.tags import OSM_KEYS, SquareRule
+from geoat_edge.maps.grid import Box, Cell, square
+from geoat_edge.maps.osm_pairs import OSM_KEYS, SquareRule
 from tests.support.shared import SHARED
 
 HELSINKI = Box(24.9352, 60.1642, 24.9534, 60.1791)
@@ -84,20 +84,20 @@ def time_look_ups(look_up, copies):
 
 
 def geoat_build(extract, pack):
-    from geoat_edge.place.build import build_pack
+    from geoat_edge.maps.build import build_pack
 
     return {"build": cpu_s(build_pack, extract, pack)[0], "build_mb": peak_mb()}
 
 
 def geoat_look_ups(pack, copies):
-    from geoat_edge.place.settings import MapSettings
-    from geoat_edge.place.surroundings import Surroundings
-    from geoat_edge.records import Position
+    from geoat_edge.core.messages import Position
+    from geoat_edge.maps.settings import MapSettings
+    from geoat_edge.maps.surroundings import Surroundings
 
     rule = SquareRule()
     with Surroundings(MapSettings(map=pack, state_dir=pack.parent, overpass="off"), live=True) as place:
         return time_look_ups(
-            lambda lat, lon: place.at(Position(lat=lat, lon=lon, source="gps"), rule).tags, copies
+            lambda lat, lon: place.at(Position(lat=lat, lon=lon, source="gps"), rule).pairs, copies
         )
 
 
@@ -143,7 +143,7 @@ def make_reply(times):
 
 
 def geoat_tile(reply):
-    from geoat_edge.place.overpass import parse_tile
+    from geoat_edge.maps.overpass import parse_tile
 
     seconds, tile = min((cpu_s(parse_tile, reply, MONACO_TILE) for _ in range(3)), key=lambda run: run[0])
     return {"read": seconds, "mb": peak_mb(), "kept": len(tile.encode()) / 1e6}
@@ -179,7 +179,7 @@ def make_track(path, hours):
 
 
 def geoat_track(path):
-    from geoat_edge.place.track import read_track
+    from geoat_edge.position.track import read_track
 
     return {"read": cpu_s(read_track, path)[0], "mb": peak_mb()}
 

@@ -19,13 +19,13 @@ from unittest import mock
 import psutil
 
 from geoat_edge.audio.windows import LiveWindow
+from geoat_edge.core.messages import WINDOW_S, Position
 from geoat_edge.daemon.health import Parts
 from geoat_edge.daemon.node import Node
+from geoat_edge.maps.surroundings import Surroundings
 from geoat_edge.model.live import LiveModel
-from geoat_edge.place.surroundings import Surroundings
-from geoat_edge.publish.publisher import Publisher
-from geoat_edge.records import WINDOW_S, Position
 from geoat_edge.settings import RunSettings
+from geoat_edge.sinks.broker import Publisher
 from tests.support.broker import Mosquitto
 from tests.support.overpass import Overpass
 from tests.support.processes import wait_until

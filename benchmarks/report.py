@@ -19,9 +19,9 @@ from pathlib import Path
 
 import numpy as np
 
-from geoat_edge.labels import LABELS
-from geoat_edge.outputs.rows import flatten
-from geoat_edge.records import Record, format_time
+from geoat_edge.core.labels import LABELS
+from geoat_edge.core.messages import Record, format_time
+from geoat_edge.sinks.files.rows import flatten
 
 ZONE = "Europe/Helsinki"
 FIRST = datetime(2026, 5, 3, 21, tzinfo=timezone.utc)  # midnight before a Monday in Helsinki

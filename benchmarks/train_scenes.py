@@ -19,13 +19,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from geoat_edge.options import StateSettings
-from geoat_edge.place.grid import METRES_PER_DEGREE
-from geoat_edge.place.map_file import open_map
-from geoat_edge.place.settings import MapSettings
-from geoat_edge.place.surroundings import Surroundings
-from geoat_edge.place.tags import SquareRule, canonical
-from geoat_edge.records import Position
+from geoat_edge.core.messages import Position
+from geoat_edge.core.settings import StateSettings
+from geoat_edge.maps.grid import METRES_PER_DEGREE
+from geoat_edge.maps.map_file import open_map
+from geoat_edge.maps.osm_pairs import SquareRule, canonical
+from geoat_edge.maps.settings import MapSettings
+from geoat_edge.maps.surroundings import Surroundings
 from geoat_train.data.atbench import METADATA, PREPARED, Prepared, poi_text
 from tests.support.shared import SHARED
 
@@ -73,9 +73,9 @@ def map_squares() -> list[frozenset[str]]:
         with Surroundings(MapSettings(map=extract), live=False) as surroundings:
             for lat in np.arange(box.south + north / 2, box.north, north):
                 for lon in np.arange(box.west + east / 2, box.east, east):
-                    tags = surroundings.at(Position(lat=lat, lon=lon, source="fixed"), RULE).tags
-                    squares.append(frozenset(map(canonical, tags)))
-    return sorted({tags for tags in squares if len(tags) >= MIN_TAGS}, key=sorted)
+                    pairs = surroundings.at(Position(lat=lat, lon=lon, source="fixed"), RULE).pairs
+                    squares.append(frozenset(map(canonical, pairs)))
+    return sorted({pairs for pairs in squares if len(pairs) >= MIN_TAGS}, key=sorted)
 
 
 def make_paired(work: Path, pairing: str, count: int) -> Path:
@@ -85,14 +85,16 @@ def make_paired(work: Path, pairing: str, count: int) -> Path:
         return folder
     entries = json.loads((make_scenes(work) / METADATA).read_text())[:count]
     squares, random = map_squares(), np.random.default_rng(0)
-    cued = {label: np.array([not tags.isdisjoint(cues) for tags in squares]) for label, cues in CUES.items()}
+    cued = {
+        label: np.array([not pairs.isdisjoint(cues) for pairs in squares]) for label, cues in CUES.items()
+    }
     for entry in entries:
         weights = np.ones(len(squares))
         for label in (segment["label"] for segment in entry["segments"]):
             if pairing == "informative" and label in cued:
                 weights[cued[label]] *= CUE_WEIGHT
-        tags = squares[random.choice(len(squares), p=weights / weights.sum())]
-        entry |= {"file": f"../scenes/audio/{entry['id']}.wav", "poi_texts": sorted(map(poi_text, tags))}
+        pairs = squares[random.choice(len(squares), p=weights / weights.sum())]
+        entry |= {"file": f"../scenes/audio/{entry['id']}.wav", "poi_texts": sorted(map(poi_text, pairs))}
     folder.mkdir()
     (folder / PREPARED).write_text(Prepared(square=RULE).model_dump_json())
     (folder / METADATA).write_text(json.dumps(entries))

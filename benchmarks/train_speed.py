@@ -14,8 +14,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.train_scenes import EXTRACTS, geoat_train, make_paired, make_scenes, run_steps
-from geoat_edge.options import StateSettings
-from geoat_edge.place.map_file import open_map
+from geoat_edge.core.settings import StateSettings
+from geoat_edge.maps.map_file import open_map
 
 EPOCH_CLIPS, BATCH, EPOCHS = 32, 16, 2  # the first epoch warms up, and is not counted
 

@@ -93,11 +93,11 @@ def write_map() -> None:
         [offset for _, offset in points] + [offset for _, line in lines for offset in line]
     )
     ids = {offset: number for number, offset in enumerate(offsets, 1)}
-    tags_at = {offset: tags for tags, offset in points}
+    pairs_at = {offset: tags for tags, offset in points}
     with osmium.SimpleWriter(FOLDER / "town.osm", overwrite=True) as writer:
         for (north, east), number in ids.items():
             writer.add_node(
-                Node(id=number, location=(LON + east, LAT + north), tags=tags_at.get((north, east), {}))
+                Node(id=number, location=(LON + east, LAT + north), tags=pairs_at.get((north, east), {}))
             )
         for number, (tags, line) in enumerate(lines, 1):
             writer.add_way(Way(id=number, nodes=[ids[offset] for offset in line], tags=tags))

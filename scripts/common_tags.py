@@ -9,7 +9,7 @@ import sys
 import tarfile
 from collections.abc import Iterator
 
-from geoat_edge.place.tags import OSM_KEYS, canonical, spell
+from geoat_edge.maps.osm_pairs import OSM_KEYS, canonical, spell
 
 # Found in the extracts of several towns, though no preset offers them.
 ADDED = ("amenity=emergency_phone", "building=kiosk", "building=museum")

@@ -5,10 +5,10 @@ import subprocess
 import time
 
 from benchmarks.delivery.plain import PlainOutbox
-from geoat_edge.publish.connection import Outgoing
-from geoat_edge.publish.publisher import Publisher
-from geoat_edge.publish.settings import PublishSettings
-from geoat_edge.publish.store import Entry, Store
+from geoat_edge.mqtt.connection import Outgoing
+from geoat_edge.mqtt.settings import PublishSettings
+from geoat_edge.mqtt.store import Entry, Store
+from geoat_edge.sinks.broker import Publisher
 from tests.support.broker import Mosquitto
 from tests.support.messages import record
 

@@ -11,9 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks.delivery.plain import PlainOutbox
-from geoat_edge.publish.publisher import Publisher
-from geoat_edge.publish.settings import PublishSettings
-from geoat_edge.records import WINDOW_S
+from geoat_edge.core.messages import WINDOW_S
+from geoat_edge.mqtt.settings import PublishSettings
+from geoat_edge.sinks.broker import Publisher
 from tests.support.broker import Mosquitto
 from tests.support.messages import event, health, record
 

@@ -4,8 +4,8 @@ import contextlib
 import resource
 import time
 
-from geoat_edge.publish.publisher import Publisher
-from geoat_edge.publish.settings import PublishSettings
+from geoat_edge.mqtt.settings import PublishSettings
+from geoat_edge.sinks.broker import Publisher
 from tests.support.broker import Mosquitto
 from tests.support.messages import record
 from tests.support.processes import wait_until

@@ -4,9 +4,9 @@ import re
 import subprocess
 import time
 
-from geoat_edge.labels import LABELS
-from geoat_edge.publish.publisher import Publisher
-from geoat_edge.publish.settings import PublishSettings
+from geoat_edge.core.labels import LABELS
+from geoat_edge.mqtt.settings import PublishSettings
+from geoat_edge.sinks.broker import Publisher
 from tests.support.broker import Mosquitto
 from tests.support.messages import LEVEL, event, health, record, wait_connected
 

@@ -11,7 +11,7 @@ import soundfile
 from sklearn.metrics import average_precision_score, f1_score
 
 from benchmarks.starter.peers import stock_clap, yamnet
-from geoat_edge.labels import LABELS
+from geoat_edge.core.labels import LABELS
 from tests.support.processes import edge, json_lines, run_program
 from tests.support.shared import SHARED
 

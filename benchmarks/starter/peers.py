@@ -9,7 +9,7 @@ import onnxruntime
 import soundfile
 import soxr
 
-from geoat_edge.labels import LABELS
+from geoat_edge.core.labels import LABELS
 from geoat_edge.model.starter.weights import REPOSITORY, REVISION
 from tests.support.shared import SHARED
 

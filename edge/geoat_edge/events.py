@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from datetime import timedelta
 
-from geoat_edge.records import Event, Record, is_deaf
+from geoat_edge.core.messages import Event, Record, is_deaf
 
 # An event starts at its class's threshold, and lasts until the score falls below this share of it.
 RELEASE = 0.7

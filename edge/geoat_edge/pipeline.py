@@ -7,10 +7,10 @@ import numpy as np
 
 from geoat_edge.audio.flags import input_flags
 from geoat_edge.audio.levels import measure
+from geoat_edge.core.messages import Clock, Flag, Position, Record, Tag, is_deaf
+from geoat_edge.maps.surroundings import Place
 from geoat_edge.model.tagger import Tagger
-from geoat_edge.place.surroundings import Place
 from geoat_edge.privacy import coarsened, shown_labels
-from geoat_edge.records import Clock, Flag, Position, Record, Tag, is_deaf
 from geoat_edge.settings import RecordSettings
 
 
@@ -35,7 +35,7 @@ def make_record(window: Window, tagger: Tagger, settings: RecordSettings) -> Rec
     """The record has every score, which events need; `as_published` drops them."""
     manifest = tagger.bundle.manifest
     flags = list(dict.fromkeys([*input_flags(window.samples), *window.flags]))
-    heard = tagger.scores(window.samples, window.rate, window.place.tags)
+    heard = tagger.scores(window.samples, window.rate, window.place.pairs)
     if is_deaf(flags):
         heard = np.zeros_like(heard)
     by_label = dict(zip(manifest.labels, heard.round(4).tolist(), strict=True))

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Sequence
 
-from geoat_edge.errors import UsageError
-from geoat_edge.records import Position
+from geoat_edge.core.errors import UsageError
+from geoat_edge.core.messages import Position
 
 METRES_PER_DEGREE = 111_320
 

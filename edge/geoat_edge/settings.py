@@ -6,12 +6,13 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from pydantic import Field, field_validator
 
-from geoat_edge.audio.settings import MicrophoneSettings
+from geoat_edge.core.messages import Position
+from geoat_edge.core.settings import NodeSettings, Settings, Shown, StateSettings, UserPath
+from geoat_edge.maps.settings import MapSettings
 from geoat_edge.model.settings import ModelSettings
-from geoat_edge.options import NodeSettings, Options, Shown, StateSettings, UserPath
-from geoat_edge.place.settings import GpsSettings, MapSettings, PositionSettings
-from geoat_edge.publish.settings import PublishSettings
-from geoat_edge.records import Position
+from geoat_edge.mqtt.settings import PublishSettings
+from geoat_edge.position.settings import GpsSettings, PositionSettings
+from geoat_edge.sources.settings import MicrophoneSettings
 
 
 class WithholdSettings(StateSettings):
@@ -45,7 +46,7 @@ class RecordSettings(WithholdSettings, NodeSettings):
     )
 
 
-class MetricsSettings(Options):
+class MetricsSettings(Settings):
     metrics: Annotated[tuple[str, Annotated[int, Field(ge=1, le=65535)]] | None, Shown("[HOST:]PORT")] = (
         Field(default=None, description="Serve Prometheus metrics there; HOST is 127.0.0.1 unless given.")
     )
@@ -57,7 +58,7 @@ class MetricsSettings(Options):
         return address and (host.strip("[]") or "127.0.0.1", port)
 
 
-class ArchiveSettings(Options):
+class ArchiveSettings(Settings):
     track: Annotated[UserPath | None, Shown("FILE")] = Field(
         default=None, description="A GPX or NMEA track that gives each window's position."
     )

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from geoat_edge.errors import GeoatError
+from geoat_edge.core.errors import GeoatError
 from geoat_edge.model.backend import Backend
 from geoat_edge.model.bundle import (
     CONTEXT,
@@ -24,7 +24,7 @@ from geoat_edge.model.bundle import (
     graph_name,
     open_bundle,
 )
-from geoat_edge.model.context import TagTable
+from geoat_edge.model.context import PairTable
 from geoat_edge.model.cpu import CpuBackend
 from geoat_edge.model.known_inputs import extreme_sounds, known_inputs
 from geoat_edge.model.logmel import LogMel
@@ -33,8 +33,8 @@ from geoat_export.comparison import PYTORCH, EagerBackend, Inputs, Result, compa
 from geoat_export.destination import bundle_destination
 from geoat_export.graph import write_fp32
 from geoat_export.lowering import write_int8, write_with_gpu_rounding
+from geoat_export.pair_table import full_pair_table
 from geoat_export.settings import BundleSettings
-from geoat_export.tag_table import full_tag_table
 from geoat_export.validation import validation_clips
 from geoat_train.data.clips import Clip, targets_of
 from geoat_train.run import POOLING, Run, load_run
@@ -50,7 +50,7 @@ def export_bundle(run_folder: Path, maps: Sequence[Path], settings: BundleSettin
     run = load_run(run_folder)
     with bundle_destination(settings.out) as folder:
         clips = validation_clips(run, settings.clips, settings.audio_dir)
-        table = full_tag_table(run, maps, settings.cache_dir)
+        table = full_pair_table(run, maps, settings.cache_dir)
         graphs = _Graphs(run, table, clips, folder)
         report = {"clips": len(clips), "graphs": graphs.keep_the_accurate(settings.precisions)}
         finish_bundle(folder, _description(run, settings, report), table, graphs.answer)
@@ -58,7 +58,7 @@ def export_bundle(run_folder: Path, maps: Sequence[Path], settings: BundleSettin
 
 
 class _Graphs:
-    def __init__(self, run: Run, table: TagTable, clips: list[Clip], folder: Path) -> None:
+    def __init__(self, run: Run, table: PairTable, clips: list[Clip], folder: Path) -> None:
         self._config, self._table, self._clips, self._folder = run.config, table, clips, folder
         self._model = run.model()
         self._eager = EagerBackend(self._model)
@@ -117,7 +117,7 @@ class _Graphs:
 
     def _inputs(self, clip: Clip) -> Inputs:
         sound = self._logmel(*clip.read()) if self._config.backbone else self._known[0][0]
-        return sound, self._table.vector(clip.tags)
+        return sound, self._table.vector(clip.pairs)
 
     def _cost(self, backend: Backend, size: int) -> Result:
         return {"mb": round(size / 1e6, 1), "cpu_ms": cpu_ms(backend, self._known[1])}

@@ -11,10 +11,10 @@ import numpy as np
 import torch
 from torch import nn
 
+from geoat_edge.core.progress import progress_bar
 from geoat_edge.model.backend import TOLERANCE, Backend, known_answer_error
 from geoat_edge.model.bundle import KnownAnswer, Precision
 from geoat_edge.model.tagger import sigmoid
-from geoat_edge.progress import progress_bar
 from geoat_train.data.clips import Clip
 from geoat_train.metrics import macro_map, micro_map
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from geoat_edge.errors import UsageError
-from geoat_edge.files import sync
+from geoat_edge.core.errors import UsageError
+from geoat_edge.core.files import sync
 from geoat_edge.model.bundle import MANIFEST, PRECISIONS, graph_name, open_bundle
 
 _SCRATCH = ".exporting-"

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from geoat_edge.errors import GeoatError
+from geoat_edge.core.errors import GeoatError
 
 
 @contextmanager

@@ -9,7 +9,7 @@ import onnx
 import torch
 from onnxruntime.quantization.onnx_model import ONNXModel
 
-from geoat_edge.errors import GeoatError
+from geoat_edge.core.errors import GeoatError
 from geoat_edge.model.bundle import CONTEXT, LOGITS, LOGMEL
 from geoat_edge.model.quantise import FULL_PRECISION, Feed
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from geoat_edge.errors import InputError, ServiceError, UsageError
+from geoat_edge.core.errors import InputError, ServiceError, UsageError
 from geoat_edge.model.backend import TOLERANCE, known_answer_error
 from geoat_edge.model.bundle import Bundle, Precision
 from geoat_edge.model.tensorrt.builder import WORKSPACE_BYTES

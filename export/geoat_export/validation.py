@@ -3,7 +3,7 @@
 import random
 from pathlib import Path
 
-from geoat_edge.errors import InputError
+from geoat_edge.core.errors import InputError
 from geoat_train.data.clips import Clip, moved
 from geoat_train.run import Run
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from geoat_edge.audio.calibration import FILE_NAME, calibrator_level, store_offset, stored_offset
-from geoat_edge.errors import InputError, ServiceError
-from geoat_edge.options import StateSettings
+from geoat_edge.core.errors import InputError, ServiceError
+from geoat_edge.core.settings import StateSettings
 from tests.support.microphone import RATE, file_microphone
 from tests.support.processes import assert_one_line_error, edge
 

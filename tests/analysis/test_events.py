@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from geoat_edge.core.messages import Position
 from geoat_edge.events import LONGEST_S, EventTracker
-from geoat_edge.records import Position
 from tests.support.sample_records import NOON, sample_record
 
 THRESHOLDS = {"Siren": 0.5, "Dog": 0.5}

@@ -12,10 +12,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from geoat_edge.errors import InputError, UsageError
-from geoat_edge.outputs import rows
-from geoat_edge.outputs.output import open_output
-from geoat_edge.records import Position, Record
+from geoat_edge.core.errors import InputError, UsageError
+from geoat_edge.core.messages import Position, Record
+from geoat_edge.sinks.files import rows
+from geoat_edge.sinks.files.output import open_output
 from tests.support.sample_records import sample_record
 
 THRESHOLDS = {"Siren": 0.5, "=Dog; big": 0.5}

@@ -12,14 +12,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.report import simulate
-from geoat_edge.errors import InputError
-from geoat_edge.outputs.output import open_output
-from geoat_edge.records import Position
+from geoat_edge.core.errors import InputError
+from geoat_edge.core.messages import Position
 from geoat_edge.report.indicators import Periods
 from geoat_edge.report.page import render_page
 from geoat_edge.report.reading import Damage, read_all, window_of
 from geoat_edge.report.summary import summarise
 from geoat_edge.report.table import tabulate
+from geoat_edge.sinks.files.output import open_output
 from tests.support.processes import assert_one_line_error, edge
 from tests.support.sample_records import NOON, sample_record
 

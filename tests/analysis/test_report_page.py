@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from benchmarks.report import simulate
-from geoat_edge.records import Position
+from geoat_edge.core.messages import Position
 from tests.support.processes import edge
 from tests.support.sample_records import sample_record
 

@@ -1,7 +1,7 @@
 import pytest
 
-from geoat_edge.audio.devices import Device, choose_device
-from geoat_edge.errors import ServiceError
+from geoat_edge.core.errors import ServiceError
+from geoat_edge.sources.devices import Device, choose_device
 from tests.support.microphone import alsa_home, file_microphone
 from tests.support.processes import assert_one_line_error, edge
 

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from geoat_edge.audio import microphone
 from geoat_edge.audio.windows import Block
+from geoat_edge.sources import microphone
 from tests.support.processes import wait_until
 
 

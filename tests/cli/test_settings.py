@@ -3,8 +3,8 @@ import sys
 
 import pytest
 
-from geoat_edge.cli.flags import load_settings
-from geoat_edge.errors import UsageError
+from geoat_edge.core.errors import UsageError
+from geoat_edge.core.flags import load_settings
 from geoat_edge.settings import ReplaySettings, RunSettings
 from tests.support.processes import assert_one_line_error, edge, json_lines
 from tests.support.shared import REPOSITORY

@@ -180,7 +180,7 @@ def test_health_takes_back_a_broker_fault_as_soon_as_it_is_connected(tmp_path, t
 
 def test_a_thread_that_dies_ends_the_daemon_so_that_it_is_restarted(tmp_path, tiny_model):
     (tmp_path / "sitecustomize.py").write_text(
-        "from geoat_edge.publish.outbox import Outbox\nOutbox._serve_disk = lambda self: 1 / 0\n"
+        "from geoat_edge.mqtt.outbox import Outbox\nOutbox._serve_disk = lambda self: 1 / 0\n"
     )
     flags = "--device=unplugged", "--position=45,-30", f"--model={tiny_model}"
     with Mosquitto(tmp_path / "broker") as broker:

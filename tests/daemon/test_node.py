@@ -7,8 +7,8 @@ from types import SimpleNamespace
 from geoat_edge.audio.windows import LiveWindow
 from geoat_edge.daemon import node
 from geoat_edge.daemon.health import Parts
+from geoat_edge.maps.surroundings import Surroundings
 from geoat_edge.model.loading import load_tagger
-from geoat_edge.place.surroundings import Surroundings
 from geoat_edge.settings import RunSettings
 from tests.support.tiny_bundle import LOW_HZ, make_tiny_bundle, tone
 

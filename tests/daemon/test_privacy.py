@@ -3,8 +3,8 @@ import math
 from hypothesis import given
 from hypothesis import strategies as st
 
+from geoat_edge.core.messages import Position
 from geoat_edge.privacy import coarsened
-from geoat_edge.records import Position
 from tests.support.processes import assert_one_line_error, edge
 
 

@@ -7,7 +7,7 @@ import pytest
 from onnx import numpy_helper
 from typer.testing import CliRunner
 
-from geoat_edge.errors import GeoatError, InputError, UsageError
+from geoat_edge.core.errors import GeoatError, InputError, UsageError
 from geoat_edge.model.bundle import open_bundle
 from geoat_edge.model.cpu import load_cpu_backend
 from geoat_export import bundling, comparison
@@ -172,7 +172,7 @@ def test_maps_come_from_flags_or_else_from_the_config(run, workshop, tmp_path):
     def learnt(*flags):
         arguments = ["bundle", run.folder, "--config", tmp_path / "geoat.toml", *flags]
         assert CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).exit_code == 0
-        table = open_bundle(tmp_path / "out").tag_table()
+        table = open_bundle(tmp_path / "out").pair_table()
         return [name for name, tag in tags.items() if not table.missing([tag])]
 
     assert learnt() == ["a"]

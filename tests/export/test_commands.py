@@ -29,9 +29,9 @@ def as_on_a_node(tmp_path):
 def test_from_a_run_to_the_records_of_a_node_without_torch(train, workshop, tmp_path):
     run = train("ast", "late")
     clip = replace(
-        run.clips("test")[0], tags=frozenset({"railway=tram", "amenity=theatre", "amenity=sauna_boat"})
+        run.clips("test")[0], pairs=frozenset({"railway=tram", "amenity=theatre", "amenity=sauna_boat"})
     )
-    town = write_places(tmp_path / "town.osm", {(60.17, 24.94): clip.tags})
+    town = write_places(tmp_path / "town.osm", {(60.17, 24.94): clip.pairs})
     flags = ["--precisions", "fp32", "--map", town, "--cache-dir", workshop / "cache"]
     result = export("bundle", run.folder, "--out", tmp_path / "bundle", *flags)
     assert result.returncode == 0, result.stderr
@@ -42,7 +42,7 @@ def test_from_a_run_to_the_records_of_a_node_without_torch(train, workshop, tmp_
     assert edge("model", "install", tmp_path / "bundle", env=node).returncode == 0
     place = ["--map", town, "--position", "60.17,24.94"]
     (record,) = json_lines(edge("replay", clip.path, *place, "--scores", "--backend", "cpu", env=node))
-    here, nowhere = run.scores([clip, replace(clip, tags=frozenset())])
+    here, nowhere = run.scores([clip, replace(clip, pairs=frozenset())])
     assert record["model"] == open_bundle(tmp_path / "bundle").id
     assert [record["scores"][label] for label in run.config.labels] == pytest.approx(here, abs=1e-4)
     assert here != pytest.approx(nowhere, abs=1e-3)

@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import pytest
 
-from geoat_edge.audio.recordings import read_clip
+from geoat_edge.audio.sound_files import read_clip
 from geoat_edge.model.cpu import CpuBackend
 from geoat_edge.model.tagger import Tagger
 from geoat_train.settings import BACKBONE_NAMES, FUSION_NAMES
@@ -26,7 +26,7 @@ def test_a_node_gives_the_trainers_scores_from_the_wav(exported, backbone, fusio
     errors = {}
     for precision in bundle.precisions:
         tagger = Tagger(bundle, CpuBackend(bundle.graph(precision), precision))
-        scores = [tagger.scores(*read_clip(clip.path), clip.tags) for clip in clips]
+        scores = [tagger.scores(*read_clip(clip.path), clip.pairs) for clip in clips]
         errors[precision] = np.abs(scores - expected).max()
     # A barely trained model gives all clips much the same scores, so 1e-4 alone would prove little.
     assert errors["fp32"] < min(1e-4, np.ptp(expected, axis=0).max() / 100)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from geoat_edge.errors import ServiceError
+from geoat_edge.core.errors import ServiceError
 from geoat_edge.model.live import LiveModel
 from geoat_edge.model.loading import load_tagger
 from geoat_edge.model.settings import ModelSettings
@@ -39,7 +39,7 @@ def settings(tmp_path):
 def assert_the_trainers_scores(tagger, run):
     """Several windows in turn, so that a replayed CUDA graph must take up new inputs."""
     clips = run.clips("test")
-    scores = [tagger.scores(*clip.read(), clip.tags) for clip in clips]
+    scores = [tagger.scores(*clip.read(), clip.pairs) for clip in clips]
     assert np.abs(scores - run.scores(clips)).max() < 0.01
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from geoat_edge.errors import InputError, ServiceError, UsageError
+from geoat_edge.core.errors import InputError, ServiceError, UsageError
 from geoat_edge.model.backend import TOLERANCE, known_answer_error
 from geoat_edge.model.bundle import CONTEXT, LOGMEL, open_bundle
 from geoat_export.comparison import EagerBackend

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from geoat_edge.errors import InputError
-from geoat_edge.model.bundle import KNOWN_ANSWER, MANIFEST, TAG_TABLE, open_bundle
+from geoat_edge.core.errors import InputError
+from geoat_edge.model.bundle import KNOWN_ANSWER, MANIFEST, PAIR_TABLE, open_bundle
 
 
 @pytest.fixture
@@ -18,7 +18,7 @@ def edit_manifest(folder, **changes):
     (folder / MANIFEST).write_text(json.dumps(json.loads((folder / MANIFEST).read_text()) | changes))
 
 
-@pytest.mark.parametrize("name", ["fp32.onnx", TAG_TABLE, KNOWN_ANSWER])
+@pytest.mark.parametrize("name", ["fp32.onnx", PAIR_TABLE, KNOWN_ANSWER])
 def test_a_missing_or_cut_file_is_named(folder, name):
     (folder / name).write_bytes((folder / name).read_bytes()[:-1])
     with pytest.raises(InputError, match=f"damaged: {name}"):

@@ -9,7 +9,7 @@ import onnx
 import psutil
 import pytest
 
-from geoat_edge.errors import ServiceError
+from geoat_edge.core.errors import ServiceError
 from geoat_edge.model import live
 from geoat_edge.model.installed import InstalledModels
 from geoat_edge.model.live import LiveModel

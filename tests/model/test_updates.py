@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from geoat_edge.errors import InputError, ServiceError
+from geoat_edge.core.errors import InputError, ServiceError
 from geoat_edge.model import installed, live
 from geoat_edge.model.installed import InstalledModels
 from geoat_edge.model.live import LiveModel

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 import soundfile
 
-from geoat_edge.audio.recordings import describe, read_windows
-from geoat_edge.replay.sources import find_files
+from geoat_edge.audio.sound_files import describe, read_windows
+from geoat_edge.sources.recordings import find_files
 from tests.support.processes import assert_one_line_error, json_lines
 from tests.support.shared import shared
 from tests.support.tiny_bundle import HIGH_HZ, LOW_HZ, tone

@@ -11,16 +11,16 @@ import numpy as np
 import pytest
 import soundfile
 
-from geoat_edge.errors import InputError, ServiceError
+from geoat_edge.core.errors import InputError, ServiceError
 from geoat_edge.model.backend import check_known_answer
 from geoat_edge.model.bundle import open_bundle
 from geoat_edge.model.cpu import CpuBackend
 from geoat_edge.model.known_inputs import extreme_sounds
 from geoat_edge.model.logmel import LogMel
 from geoat_export.lowering import write_with_gpu_rounding
-from geoat_export.starter.classes import OwnClass, read_classes
-from geoat_export.starter.clips import open_rows
-from geoat_export.starter.text import TextEncoder
+from geoat_train.starter.classes import OwnClass, read_classes
+from geoat_train.starter.clips import open_rows
+from geoat_train.starter.text import TextEncoder
 from tests.support.processes import assert_one_line_error, edge, free_port, json_lines, run_program
 from tests.support.shared import REPOSITORY, shared
 from tests.support.tensorrt_checks import assert_tensorrt_10_3_has_its_operators, assert_tensorrt_builds
@@ -55,7 +55,7 @@ def test_fp16_is_right_and_does_not_overflow(exported, tmp_path):
     backend = CpuBackend(tmp_path / "rounded.onnx", "fp16")
     check_known_answer(backend, exported)
     for frames in extreme_sounds(LogMel(exported.manifest.front_end, exported.manifest.bandwidth_hz)):
-        assert np.isfinite(backend.logits(frames, exported.tag_table().unknown)).all()
+        assert np.isfinite(backend.logits(frames, exported.pair_table().unknown)).all()
 
 
 @pytest.mark.skipif(

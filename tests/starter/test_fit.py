@@ -17,11 +17,11 @@ from geoat_edge.model.starter.head import ARRAYS, FOLDER, NOTES, Head, classify
 from geoat_edge.model.starter.hearing import BANDWIDTH_HZ, FRONT_END, HEARD_MELS, level_out
 from geoat_edge.model.starter.pruning import pruned
 from geoat_edge.model.starter.weights import under
-from geoat_export.starter.clips import RATE, Clip, credits, open_rows
-from geoat_export.starter.fit import fit_head
-from geoat_export.starter.network import Network
-from geoat_export.starter.scenes import LENGTH, Mixer
-from geoat_export.starter.text import unit
+from geoat_train.starter.clips import RATE, Clip, credits, open_rows
+from geoat_train.starter.fit import fit_head
+from geoat_train.starter.network import Network
+from geoat_train.starter.scenes import LENGTH, Mixer
+from geoat_train.starter.text import unit
 from tests.support.shared import shared
 
 TIME = np.arange(3 * RATE, dtype=np.float32) / RATE
@@ -63,7 +63,7 @@ def test_a_fitted_head_becomes_a_bundle_that_hears_its_clips(weights, tmp_path):
     bundle = build_starter(weights, Head.load(tmp_path), tmp_path / "bundle", ["fp32"])
     backend, logmel = CpuBackend(bundle.graph("fp32"), "fp32"), LogMel(FRONT_END, BANDWIDTH_HZ)
     siren, bell = (
-        backend.logits(logmel(clip.samples, RATE), bundle.tag_table().unknown) for clip in CLIPS[:2]
+        backend.logits(logmel(clip.samples, RATE), bundle.pair_table().unknown) for clip in CLIPS[:2]
     )
     lead = dict(zip(bundle.manifest.labels, siren - bell, strict=True))
     assert lead["Siren"] > 0 > lead["Bell"]

@@ -3,9 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from geoat_edge.labels import LABELS
+from geoat_edge.core.labels import LABELS
+from geoat_edge.maps.osm_pairs import OSM_KEYS, key_of
 from geoat_edge.model.starter.prior import prior_table
-from geoat_edge.place.tags import OSM_KEYS, key_of
 
 TABLE = prior_table(LABELS)
 
@@ -14,7 +14,7 @@ def shifts(*tags):
     return dict(zip(LABELS, TABLE.vector(tags), strict=True))
 
 
-@given(st.sets(st.sampled_from(TABLE.tags)))
+@given(st.sets(st.sampled_from(TABLE.pairs)))
 def test_a_place_moves_little_and_never_hides_an_alarm_or_speech(tags):
     moved = shifts(*tags)
     assert max(map(abs, moved.values())) <= 1.5
@@ -32,7 +32,7 @@ def test_trams_need_tracks_and_waves_a_shore():
 
 
 def test_maps_store_every_key_that_the_rules_read():
-    assert set(map(key_of, TABLE.tags)) <= set(OSM_KEYS)
+    assert set(map(key_of, TABLE.pairs)) <= set(OSM_KEYS)
 
 
 def test_the_graph_adds_the_shift_to_its_logits(score):

@@ -5,8 +5,8 @@ import pytest
 import soundfile
 import soxr
 
-from geoat_edge.audio.recordings import describe, read_clip, read_windows
-from geoat_edge.labels import LABELS
+from geoat_edge.audio.sound_files import describe, read_clip, read_windows
+from geoat_edge.core.labels import LABELS
 from tests.support.processes import edge, json_lines
 from tests.support.shared import REPOSITORY, shared
 

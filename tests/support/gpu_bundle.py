@@ -17,4 +17,4 @@ def make_gpu_bundle(folder, name="tiny"):
 def reseal(bundle, answer=None):
     """The bundle with checksums that match its files as they are now."""
     description = Description(**dict(bundle.manifest))
-    return finish_bundle(bundle.folder, description, bundle.tag_table(), answer or bundle.known_answer())
+    return finish_bundle(bundle.folder, description, bundle.pair_table(), answer or bundle.known_answer())

@@ -2,7 +2,7 @@
 
 from datetime import datetime, timedelta, timezone
 
-from geoat_edge.records import Delivery, Event, Health, Level, Position, Record, Tag
+from geoat_edge.core.messages import Delivery, Event, Health, Level, Position, Record, Tag
 from tests.support.processes import wait_until
 
 START = datetime(2027, 1, 2, 8, 15, 30, tzinfo=timezone.utc)

@@ -2,7 +2,7 @@
 
 from datetime import datetime, timedelta, timezone
 
-from geoat_edge.records import Level, Record, Tag
+from geoat_edge.core.messages import Level, Record, Tag
 
 NOON = datetime(2026, 5, 4, 12, tzinfo=timezone.utc)
 

@@ -4,10 +4,10 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from geoat_edge.maps.osm_pairs import SquareRule
 from geoat_edge.model.bundle import CONTEXT, LOGITS, LOGMEL, Description, KnownAnswer, finish_bundle
-from geoat_edge.model.context import TagTable
+from geoat_edge.model.context import PairTable
 from geoat_edge.model.logmel import FrontEnd, LogMel
-from geoat_edge.place.tags import SquareRule
 
 LOW_HZ, HIGH_HZ = 300, 3000
 FRONT_END = FrontEnd(
@@ -61,6 +61,6 @@ def make_tiny_bundle(folder, name="tiny"):
         provenance={},
         metrics={},
     )
-    table = TagTable(["railway=tram", "highway=residential"], [[1, 0], [0, 0]], [0, 0], "max")
+    table = PairTable(["railway=tram", "highway=residential"], [[1, 0], [0, 0]], [0, 0], "max")
     answer = KnownAnswer(cases, np.zeros((2, 2), np.float32), cases.mean(axis=1) @ weights)
     return finish_bundle(folder, description, table, answer)

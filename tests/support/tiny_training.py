@@ -135,10 +135,10 @@ def make_tone_data(folder, clips=40, rate=16000, seconds=10):
         labels = [label for label in TONES if label == usual or random.random() < 0.15]
         sound = sum(random.uniform(0.1, 0.3) * np.sin(2 * np.pi * TONES[label] * time) for label in labels)
         soundfile.write(folder / "audio" / f"{number}.wav", sound + random.normal(0, 0.003, len(time)), rate)
-        tags = [HINTS[usual], *(tag for bit, tag in enumerate(OTHER_TAGS) if site >> bit & 1)]
+        pairs = [HINTS[usual], *(pair for bit, pair in enumerate(OTHER_TAGS) if site >> bit & 1)]
         segments = [{"label": label} for label in labels]
         entries.append(
-            {"id": str(number), "poi_texts": [poi_text(tag) for tag in tags], "segments": segments}
+            {"id": str(number), "poi_texts": [poi_text(pair) for pair in pairs], "segments": segments}
         )
     (folder / "metadata.json").write_text(json.dumps(entries, indent=1))
     return folder

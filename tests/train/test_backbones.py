@@ -12,7 +12,7 @@ import pytest
 import torch
 import transformers
 
-from geoat_edge.errors import InputError
+from geoat_edge.core.errors import InputError
 from geoat_edge.model.logmel import LogMel
 from geoat_train.backbones import load_pretrained
 from geoat_train.backbones.cnn14 import PANNS_FILE

@@ -8,7 +8,7 @@ import torch
 import transformers
 from playwright.sync_api import sync_playwright
 
-from geoat_edge.labels import LABELS
+from geoat_edge.core.labels import LABELS
 from geoat_train.audioset import AUDIOSET_CLASSES
 from geoat_train.data.loading import load_dataset
 from geoat_train.fitting import Workshop
@@ -95,7 +95,7 @@ def test_the_sweep_looks_up_each_side(train, tones, tmp_path):
     )  # fmt: skip
     small, large = (load_run(tmp_path / f"grid/fine/gsc-{side}m/seed-1") for side in (200, 2000))
     assert small.config.square.side_m == 200 and "gsc 2000 m" in result.stdout
-    assert all(a.tags < b.tags for a, b in zip(small.clips("test"), large.clips("test"), strict=True))
+    assert all(a.pairs < b.pairs for a, b in zip(small.clips("test"), large.clips("test"), strict=True))
 
 
 @pytest.mark.filterwarnings("ignore:At least one mel filter")

@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 import soundfile
 
-from geoat_edge.labels import COARSE_GROUPS, LABELS
-from geoat_edge.model.context import TagTable
+from geoat_edge.core.labels import COARSE_GROUPS, LABELS
+from geoat_edge.model.context import PairTable
 from geoat_train.data.clips import UNSURE, targets_of
 from geoat_train.data.labels import coarsened
 from geoat_train.data.loading import load_dataset
 from geoat_train.settings import DataSettings
-from geoat_train.text import bert_rows, tag_text
+from geoat_train.text import bert_rows, pair_text
 from tests.support.processes import assert_one_line_error, edge
 from tests.support.shared import REPOSITORY, shared
 
@@ -146,7 +146,7 @@ def test_prepare_finds_the_tags_that_a_node_would(train, sheet, tmp_path):
     assert "no tags for 1 of 2 position(s), such as 10.0,10.0" in train(*command).stderr
     data = load_dataset(tmp_path / "out")
     node = edge("context", "--position", "45.001,-29.999", "--map", TOWN, "--side", 300).stdout.split()
-    assert node and [sorted(clip.tags) for clip in data.clips] == [node, [], []]
+    assert node and [sorted(clip.pairs) for clip in data.clips] == [node, [], []]
     assert data.square.side_m == 300 and data.square.enclosing and data.clips[0].site == "Quay"
     assert_one_line_error(train(*command, fails=True), "exists")
 
@@ -183,14 +183,14 @@ def test_geo_atbench_s_spellings_are_one_label(sheet, tmp_path):
     entries = [{"id": "a", "poi_texts": texts, "segments": [{"label": "Insects (Flying)"}] * 2}]
     (tmp_path / "metadata.json").write_text(json.dumps(entries))
     data = load_dataset(tmp_path, DataSettings(labels=LABELS))
-    assert (data.clips[0].labels, data.clips[0].tags) == ({"Insects"}, {"natural=beach"})
+    assert (data.clips[0].labels, data.clips[0].pairs) == ({"Insects"}, {"natural=beach"})
     assert not data.square.enclosing
-    assert tag_text("natural=beach") == '"natural"  "beach"'
+    assert pair_text("natural=beach") == '"natural"  "beach"'
 
 
 def test_the_gsc_vector_is_the_authors(root):
     example = shared("paper/example")
     (clip,) = load_dataset(example / "example.json").clips
-    tags = sorted(clip.tags)
-    table = TagTable(tags, bert_rows(tags, cache_dir=root / "cache"), np.zeros(768), "mean")
-    assert np.abs(table.vector(clip.tags) - np.load(example / "example_gsc.npy").ravel()).max() < 1e-4
+    pairs = sorted(clip.pairs)
+    table = PairTable(pairs, bert_rows(pairs, cache_dir=root / "cache"), np.zeros(768), "mean")
+    assert np.abs(table.vector(clip.pairs) - np.load(example / "example_gsc.npy").ravel()).max() < 1e-4

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from geoat_edge.errors import InputError
+from geoat_edge.core.errors import InputError
 from geoat_train.data.clips import Clip, Dataset, targets_of
 from geoat_train.data.loading import load_dataset
 from geoat_train.data.splits import PARTS, make_split, sites_of, write_split
@@ -23,12 +23,12 @@ def dataset(count, sites, seed=0, key="site"):
     for number in range(count):
         site = f"site={number if number < sites else random.integers(sites)}"
         labels = frozenset(np.array(LABELS)[random.random(3) < [0.6, 0.2, 0.04]].tolist())
-        place = {"site": site} if key == "site" else {"tags": frozenset({site})}
+        place = {"site": site} if key == "site" else {"pairs": frozenset({site})}
         clips.append(Clip(str(number), Path(f"{number}.wav"), labels=labels, **place))
     return Dataset(Path("/nowhere/clips.csv"), clips, LABELS)
 
 
-@given(st.integers(3, 60), st.integers(0, 999), st.sampled_from(["site", "tags"]))
+@given(st.integers(3, 60), st.integers(0, 999), st.sampled_from(["site", "pairs"]))
 def test_by_default_no_site_is_in_two_parts(sites, seed, key):
     data = dataset(80, sites, seed, key)
     parts = make_split(data, seed).clips(data).values()
@@ -73,7 +73,7 @@ def test_a_clip_without_a_site_joins_the_named_one_at_its_position():
 def at_metres(norths, sites=None):
     """Clips on one meridian, each with tags of its own."""
     return [
-        Clip(str(n), Path(str(n)), site=site, position=(45 + north / 111_195, 9), tags=frozenset({f"n={n}"}))
+        Clip(str(n), Path(str(n)), site=site, position=(45 + north / 111_195, 9), pairs=frozenset({f"n={n}"}))
         for n, (north, site) in enumerate(zip(norths, sites or [None] * len(norths), strict=True))
     ]
 

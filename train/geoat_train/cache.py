@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from geoat_edge.errors import ServiceError
-from geoat_edge.progress import progress_bar
+from geoat_edge.core.errors import ServiceError
+from geoat_edge.core.progress import progress_bar
 
 
 class ArrayCache:

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from geoat_edge.place.tags import SquareRule
+from geoat_edge.maps.osm_pairs import SquareRule
 from geoat_train.data.clips import Dataset, targets_of
 from geoat_train.data.labels import coarsened
-from geoat_train.data.places import with_map_tags
+from geoat_train.data.places import with_map_pairs
 from geoat_train.data.splits import Split, make_split
 from geoat_train.documents import read_json
 from geoat_train.fitting import Workshop
@@ -82,7 +82,7 @@ def _cells(data: Dataset, settings: CompareSettings) -> list[Cell]:
     cells = [Cell(task, clips, None, "gsc") for task, clips in tasks if "gsc" in settings.grid_fusions]
     if settings.map:
         for side in sorted(set(settings.sides)):
-            placed = _tasks(with_map_tags(data, settings.map, SquareRule(side_m=side)), settings)
+            placed = _tasks(with_map_pairs(data, settings.map, SquareRule(side_m=side)), settings)
             cells += [Cell(task, clips, None, "gsc", side) for task, clips in placed.items()]
     return cells + [
         Cell(task, clips, backbone, fusion)

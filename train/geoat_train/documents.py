@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from geoat_edge.errors import InputError, first_problem
-from geoat_edge.files import write_atomically
+from geoat_edge.core.errors import InputError, first_problem
+from geoat_edge.core.files import write_atomically
 
 FORMAT_VERSION = 1
 

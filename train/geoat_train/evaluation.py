@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from geoat_edge.errors import InputError, UsageError
-from geoat_edge.labels import COARSE_GROUPS
+from geoat_edge.core.errors import InputError, UsageError
+from geoat_edge.core.labels import COARSE_GROUPS
+from geoat_edge.core.progress import progress_bar
 from geoat_edge.model.bundle import MANIFEST, Bundle, open_bundle
 from geoat_edge.model.cpu import load_cpu_backend
 from geoat_edge.model.logmel import LogMel
-from geoat_edge.progress import progress_bar
 from geoat_train.data.clips import Clip, Dataset, moved, refuse_if_any
 from geoat_train.data.labels import coarsened, folded
 from geoat_train.data.loading import heard, load_dataset
-from geoat_train.data.places import with_map_tags, with_only_keys
+from geoat_train.data.places import with_map_pairs, with_only_keys
 from geoat_train.hardware import choose_hardware
 from geoat_train.run import CONFIG, Run, is_run, load_run
 from geoat_train.scoring import Scorer, assess
@@ -37,10 +37,10 @@ def evaluate(folder: Path, source: Path | None, settings: EvaluateSettings) -> d
     if source.resolve() != folder.resolve():
         data = _without_learnt(data, model)
     if settings.map:
-        data = with_map_tags(data, settings.map, about.square)
-    elif any(clip.position and not clip.tags for clip in data.clips) and not is_run(source):
+        data = with_map_pairs(data, settings.map, about.square)
+    elif any(clip.position and not clip.pairs for clip in data.clips) and not is_run(source):
         log.warning("some clips have coordinates but no tags, so they are scored without place; give --map")
-    if data.square.side_m != about.square.side_m and any(clip.tags for clip in data.clips):
+    if data.square.side_m != about.square.side_m and any(clip.pairs for clip in data.clips):
         log.warning(
             f"the clips' tags are of {data.square.side_m:g} m squares, and the model learnt from "
             f"{about.square.side_m:g} m ones; give --map to look them up again"
@@ -49,10 +49,10 @@ def evaluate(folder: Path, source: Path | None, settings: EvaluateSettings) -> d
         data = coarsened(data)
     clips = with_only_keys(data.clips, about.square.keys)
     if isinstance(model, Run):
-        table = model.tag_table(frozenset().union(*(clip.tags for clip in clips)), settings.cache_dir)
+        table = model.pair_table(frozenset().union(*(clip.pairs for clip in clips)), settings.cache_dir)
         scorer, thresholds = model.scorer(choose_hardware(settings.accelerator, "off")), model.thresholds
     else:
-        table, scorer, thresholds = model.tag_table(), bundle_scorer(model), model.manifest.thresholds
+        table, scorer, thresholds = model.pair_table(), bundle_scorer(model), model.manifest.thresholds
     columns = _shared_labels(data, about.labels)
     return assess(
         lambda clips, contexts: scorer(clips, contexts)[..., list(columns.values())],

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from geoat_edge.errors import GeoatError
+from geoat_edge.core.errors import GeoatError
 from geoat_edge.model.logmel import FrontEnd, LogMel
 from geoat_train.cache import ArrayCache
 from geoat_train.data.clips import Clip

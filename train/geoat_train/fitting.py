@@ -14,10 +14,10 @@ import safetensors.torch
 import torch
 from filelock import FileLock, Timeout
 
-from geoat_edge.errors import InputError, UsageError
-from geoat_edge.files import sync, write_atomically
-from geoat_edge.model.context import TagTable
-from geoat_edge.place.tags import OSM_KEYS, key_of
+from geoat_edge.core.errors import InputError, UsageError
+from geoat_edge.core.files import sync, write_atomically
+from geoat_edge.maps.osm_pairs import OSM_KEYS, key_of
+from geoat_edge.model.context import PairTable
 from geoat_train import run as files
 from geoat_train.backbones import BACKBONES, load_pretrained
 from geoat_train.backbones.base import Architecture, Backbone, Weights
@@ -115,7 +115,7 @@ class Workshop:
         parts = split.clips(data)
         keys = _keys(parts["train"], fusion)
         parts = {part: with_only_keys(clips, keys) for part, clips in parts.items()}
-        table = self._tag_table(parts)
+        table = self._pair_table(parts)
         name = None if fusion == "gsc" else backbone
         config = RunConfig(
             backbone=name,
@@ -141,16 +141,16 @@ class Workshop:
             if not (out / files.METRICS).exists():
                 self._train(config, parts, table, out)
 
-    def _tag_table(self, parts: dict[str, list[Clip]]) -> TagTable:
+    def _pair_table(self, parts: dict[str, list[Clip]]) -> PairTable:
         """Its vector for "place unknown" is the mean of the training clips' vectors."""
-        tags = sorted(frozenset().union(*(clip.tags for clips in parts.values() for clip in clips)))
-        if not tags:
-            return TagTable([], np.zeros((0, 1)), np.zeros(1), POOLING)
-        rows = bert_rows(tags, self.settings.bert, self.settings.cache_dir)
+        pairs = sorted(frozenset().union(*(clip.pairs for clips in parts.values() for clip in clips)))
+        if not pairs:
+            return PairTable([], np.zeros((0, 1)), np.zeros(1), POOLING)
+        rows = bert_rows(pairs, self.settings.bert, self.settings.cache_dir)
         placed = contexts_of(
-            [clip for clip in parts["train"] if clip.tags], TagTable(tags, rows, rows[0], POOLING)
+            [clip for clip in parts["train"] if clip.pairs], PairTable(pairs, rows, rows[0], POOLING)
         )
-        return TagTable(tags, rows, placed.mean(axis=0, dtype=np.float64), POOLING)
+        return PairTable(pairs, rows, placed.mean(axis=0, dtype=np.float64), POOLING)
 
     def _inputs(self, config: RunConfig) -> tuple[Sounds, Backbone | None, int]:
         """What the model is fed, the backbone that it trains, and the width of its audio embedding."""
@@ -162,7 +162,7 @@ class Workshop:
         logmels = cached_logmels(self.clips, config.front_end, self.bandwidth_hz, self.settings.cache_dir)
         return logmels, copy.deepcopy(backbone).cpu(), backbone.width
 
-    def _train(self, config: RunConfig, parts: dict[str, list[Clip]], table: TagTable, out: Path) -> None:
+    def _train(self, config: RunConfig, parts: dict[str, list[Clip]], table: PairTable, out: Path) -> None:
         sounds, backbone, width = self._inputs(config)
         training, validation = (
             Examples(clips, sounds, contexts_of(clips, table), targets_of(clips, config.labels))
@@ -177,8 +177,8 @@ class Workshop:
         trainer = train(learner, self.hardware, self.settings, out / files.CHECKPOINT, self._log_epochs)
         if trainer.is_global_zero:
             self._save_weights(config, learner.best_weights, out)
-            table.save(out / files.TAG_TABLE)
-            sync(out / files.TAG_TABLE)
+            table.save(out / files.PAIR_TABLE)
+            sync(out / files.PAIR_TABLE)
             files.write_clips(out, parts)
             self._finish(learner, parts["test"], table, config.labels, out)
         trainer.strategy.barrier()
@@ -196,7 +196,7 @@ class Workshop:
             self._frozen_files[config.backbone] = path
 
     def _finish(
-        self, learner: Learner, test: list[Clip], table: TagTable, labels: list[str], out: Path
+        self, learner: Learner, test: list[Clip], table: PairTable, labels: list[str], out: Path
     ) -> None:
         validation = learner.validation_examples
         scorer = model_scorer(learner.model, validation.sounds, self.hardware)
@@ -216,7 +216,7 @@ class Workshop:
 def _keys(train_clips: list[Clip], fusion: FusionName) -> tuple[str, ...]:
     if fusion == "audio":
         return ()
-    found = set(map(key_of, frozenset().union(*(clip.tags for clip in train_clips))))
+    found = set(map(key_of, frozenset().union(*(clip.pairs for clip in train_clips))))
     if not found:
         raise UsageError(
             f"{fusion} needs to know where clips were recorded, and no training clip has tags; "
@@ -247,7 +247,9 @@ def _doubts(parts: dict[str, list[Clip]], labels: list[str], keys: tuple[str, ..
         yield f"no training clip has {', '.join(unseen)}, so the model will not learn to hear that"
     if unmapped := [key for key in keys if key not in OSM_KEYS]:
         yield f"a node's map has no tags with the key {', '.join(unmapped)}, which the training data has"
-    if keys and (placeless := sorted(clip.id for clips in parts.values() for clip in clips if not clip.tags)):
+    if keys and (
+        placeless := sorted(clip.id for clips in parts.values() for clip in clips if not clip.pairs)
+    ):
         yield f"{len(placeless)} clip(s), such as {placeless[0]}, have no tags: their place is unknown"
 
 
@@ -261,7 +263,7 @@ def _digest(parts: dict[str, list[Clip]]) -> str:
     for part, clips in parts.items():
         for clip in clips:
             digest.update(
-                repr((part, clip.digest, *map(sorted, (clip.labels, clip.unsure, clip.tags)))).encode()
+                repr((part, clip.digest, *map(sorted, (clip.labels, clip.unsure, clip.pairs)))).encode()
             )
     return digest.hexdigest()
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import torch
 
-from geoat_edge.errors import UsageError
+from geoat_edge.core.errors import UsageError
 
 _DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 

@@ -9,11 +9,11 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
-from geoat_edge.errors import InputError, first_problem
-from geoat_edge.files import write_atomically
-from geoat_edge.model.context import Pooling, TagTable
+from geoat_edge.core.errors import InputError, first_problem
+from geoat_edge.core.files import write_atomically
+from geoat_edge.maps.osm_pairs import SquareRule
+from geoat_edge.model.context import PairTable, Pooling
 from geoat_edge.model.logmel import FrontEnd
-from geoat_edge.place.tags import SquareRule
 from geoat_train.backbones import BACKBONES
 from geoat_train.backbones.base import Architecture
 from geoat_train.backbones.weights import fill, read_weights
@@ -29,7 +29,7 @@ from geoat_train.text import bert_rows
 CONFIG = "run.json"
 BACKBONE = "backbone.safetensors"
 HEAD = "head.safetensors"
-TAG_TABLE = "tags.npz"
+PAIR_TABLE = "tags.npz"
 CLIPS = "clips.json.gz"
 THRESHOLDS = "thresholds.json"
 METRICS = "metrics.json"  # written last, so it marks a finished run
@@ -98,19 +98,21 @@ class Run:
         fill(model, weights, self.folder)
         return model.eval()
 
-    def tag_table(self, more_tags: Iterable[str] = (), cache_dir: Path | None = None) -> TagTable:
-        """The data's tags, and BERT's rows for any of `more_tags` that it lacked. Empty for audio-only."""
+    def pair_table(self, more_pairs: Iterable[str] = (), cache_dir: Path | None = None) -> PairTable:
+        """The data's tags, and BERT's rows for any of `more_pairs` that it lacked. Empty for audio-only."""
         try:
-            table = TagTable.load(self.folder / TAG_TABLE, POOLING)
+            table = PairTable.load(self.folder / PAIR_TABLE, POOLING)
         except Exception as error:  # from zipfile, zlib or NumPy
-            raise InputError(f"{self.folder / TAG_TABLE} is damaged: {error}") from None
-        added = sorted(table.missing(more_tags))
+            raise InputError(f"{self.folder / PAIR_TABLE} is damaged: {error}") from None
+        added = sorted(table.missing(more_pairs))
         if not added or self.config.bert is None:
             return table
-        rows = bert_rows([table.tags[0], *added], self.config.bert, cache_dir)
+        rows = bert_rows([table.pairs[0], *added], self.config.bert, cache_dir)
         if rows[0].shape != table.rows[0].shape or not np.allclose(rows[0], table.rows[0], atol=1e-3):
             raise InputError(f"{self.config.bert} is no longer the BERT that {self.folder} was trained with")
-        return TagTable([*table.tags, *added], np.concatenate([table.rows, rows[1:]]), table.unknown, POOLING)
+        return PairTable(
+            [*table.pairs, *added], np.concatenate([table.rows, rows[1:]]), table.unknown, POOLING
+        )
 
     def clips(self, part: str) -> list[Clip]:
         """Those of `train`, `validation` or `test`. Their sound is read from where it was in training."""
@@ -126,12 +128,12 @@ class Run:
 
     def scores(self, clips: Sequence[Clip]) -> np.ndarray:
         """(clips, labels) from 0 to 1, in FP32 from the sound files on."""
-        table = self.tag_table(tag for clip in clips for tag in clip.tags)
+        table = self.pair_table(pair for clip in clips for pair in clip.pairs)
         return self.scorer()(clips, contexts_of(clips, table)[None])[0]
 
 
 def write_clips(folder: Path, parts: dict[str, list[Clip]]) -> None:
-    write_atomically(folder / CLIPS, gzip.compress(_PARTS.dump_json(parts), compresslevel=1))
+    write_atomically(folder / CLIPS, gzip.compress(_PARTS.dump_json(parts, by_alias=True), compresslevel=1))
 
 
 def is_run(folder: Path) -> bool:
@@ -148,7 +150,7 @@ def load_run(folder: Path) -> Run:
         raise InputError(
             f"the run {folder} is unfinished; give the same geoat-train command again to resume it"
         )
-    for name in (HEAD, TAG_TABLE, CLIPS, THRESHOLDS, *([BACKBONE] if config.backbone else [])):
+    for name in (HEAD, PAIR_TABLE, CLIPS, THRESHOLDS, *([BACKBONE] if config.backbone else [])):
         if not (folder / name).is_file():
             raise InputError(f"the run {folder} is incomplete: {name} is missing")
     try:

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from geoat_edge.model.context import TagTable
-from geoat_edge.progress import progress_bar
+from geoat_edge.core.progress import progress_bar
+from geoat_edge.model.context import PairTable
 from geoat_train.data.clips import Clip, targets_of
 from geoat_train.features import Sounds
 from geoat_train.fusion import GeoModel
@@ -18,9 +18,9 @@ from geoat_train.metrics import summarise
 Scorer = Callable[[Sequence[Clip], np.ndarray], np.ndarray]
 
 
-def contexts_of(clips: Sequence[Clip], table: TagTable) -> np.ndarray:
-    vectors = {tags: table.vector(tags) for tags in {clip.tags for clip in clips}}
-    return np.stack([vectors[clip.tags] for clip in clips])
+def contexts_of(clips: Sequence[Clip], table: PairTable) -> np.ndarray:
+    vectors = {pairs: table.vector(pairs) for pairs in {clip.pairs for clip in clips}}
+    return np.stack([vectors[clip.pairs] for clip in clips])
 
 
 def model_scorer(model: GeoModel, sounds: Sounds, hardware: Hardware) -> Scorer:
@@ -49,7 +49,7 @@ def model_scorer(model: GeoModel, sounds: Sounds, hardware: Hardware) -> Scorer:
 def assess(
     scorer: Scorer,
     clips: Sequence[Clip],
-    table: TagTable,
+    table: PairTable,
     labels: Sequence[str],
     thresholds: dict[str, float],
 ) -> dict[str, dict[str, Any]]:

@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal, get_args
 import platformdirs
 from pydantic import BeforeValidator, Field, model_validator
 
-from geoat_edge.options import Options, Shown, UserPath
-from geoat_edge.place.tags import LARGEST_SIDE_M, SMALLEST_SIDE_M
+from geoat_edge.core.settings import Settings, Shown, UserPath
+from geoat_edge.maps.osm_pairs import LARGEST_SIDE_M, SMALLEST_SIDE_M
 
 BackboneName = Literal["panns", "ast", "clap", "msclap"]
 FusionName = Literal["audio", "gsc", "early", "inter", "late"]
@@ -28,14 +28,14 @@ Commas = BeforeValidator(_items)
 Side = Annotated[float, Field(ge=SMALLEST_SIDE_M, le=LARGEST_SIDE_M)]
 
 
-class CacheSettings(Options):
+class CacheSettings(Settings):
     cache_dir: Annotated[UserPath, Shown("DIR")] = Field(
         default_factory=lambda: platformdirs.user_cache_path("geoat"),
         description="Folder for features and BERT rows; safe to delete.  [default: ~/.cache/geoat]",
     )
 
 
-class DataSettings(Options):
+class DataSettings(Settings):
     labels: Annotated[list[str] | None, Commas, Shown("A,B,...")] = Field(
         default=None,
         description="The label set; any other label in the data is an error.  "
@@ -49,7 +49,7 @@ class DataSettings(Options):
     )
 
 
-class SquareSettings(Options):
+class SquareSettings(Settings):
     side: Annotated[Side | None, Shown("METRES")] = Field(
         default=None,
         description="Side of the square around a clip whose tags are looked up.  "
@@ -57,7 +57,7 @@ class SquareSettings(Options):
     )
 
 
-class SplitSettings(Options):
+class SplitSettings(Settings):
     split: Annotated[Protocol | None, Shown("files|site|paper")] = Field(
         default=None,
         description="files: the data's split_N folders. site: whole sites held out. "
@@ -70,7 +70,7 @@ class SplitSettings(Options):
     )
 
 
-class SeedsSettings(Options):
+class SeedsSettings(Settings):
     seeds: Annotated[int, Shown("N")] = Field(default=5, ge=1, le=100, description="Use seeds 1 to N.")
 
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from geoat_edge.errors import InputError
-from geoat_edge.place.tags import canonical
+from geoat_edge.core.errors import InputError
+from geoat_edge.maps.osm_pairs import canonical
 from geoat_train.backbones.weights import TRANSFORMERS_FILES, find_file
 from geoat_train.cache import ArrayCache
 from geoat_train.data.atbench import poi_text
@@ -46,12 +46,12 @@ def load_text_model(class_name: str, source: str, **options: Any) -> Any:
     return model.eval()
 
 
-def tag_text(tag: str) -> str:
+def pair_text(pair: str) -> str:
     """What the paper's BERT reads: the quotes stay, and each colon becomes a space."""
-    return poi_text(canonical(tag)).replace(":", " ")
+    return poi_text(canonical(pair)).replace(":", " ")
 
 
-def bert_rows(tags: Sequence[str], source: str = DEFAULT_BERT, cache_dir: Path | None = None) -> np.ndarray:
+def bert_rows(pairs: Sequence[str], source: str = DEFAULT_BERT, cache_dir: Path | None = None) -> np.ndarray:
     """The last layer's [CLS] row for each of one or more `key=value` tags."""
     weights = find_file(source, *TRANSFORMERS_FILES).resolve()
     identity = (str(weights), weights.stat().st_size, weights.stat().st_mtime_ns)
@@ -68,6 +68,6 @@ def bert_rows(tags: Sequence[str], source: str = DEFAULT_BERT, cache_dir: Path |
         tokens = tokenizer(texts, padding=True, truncation=True, max_length=limit, return_tensors="pt")
         return model(**tokens).last_hidden_state[:, 0].numpy()
 
-    texts = [tag_text(tag) for tag in tags]
+    texts = [pair_text(pair) for pair in pairs]
     cache.fill(sorted(texts, key=len), encode, 32, "Reading tags")  # like lengths need little padding
     return cache.read(texts)

@@ -17,9 +17,9 @@ from torch import Tensor
 from torch.nn import functional
 from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
-from geoat_edge.errors import GeoatError, InputError, UsageError
-from geoat_edge.files import sync
-from geoat_edge.progress import progress_bar
+from geoat_edge.core.errors import GeoatError, InputError, UsageError
+from geoat_edge.core.files import sync
+from geoat_edge.core.progress import progress_bar
 from geoat_train import metrics
 from geoat_train.data.clips import UNSURE, Clip
 from geoat_train.features import Sounds

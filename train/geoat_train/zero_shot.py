@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from geoat_edge.labels import COARSE_GROUPS
+from geoat_edge.core.labels import COARSE_GROUPS
 from geoat_train.audioset import AUDIOSET_CLASSES, CLASS_COUNT
 from geoat_train.backbones import read_published
 from geoat_train.backbones.ast import Ast

@@ -5,12 +5,12 @@ from datetime import datetime, timezone
 import numpy as np
 from pydantic import BaseModel, FiniteFloat, ValidationError
 
-from geoat_edge.audio.devices import stable_name
 from geoat_edge.audio.levels import measure
-from geoat_edge.errors import InputError, ServiceError, first_problem
-from geoat_edge.files import write_atomically
-from geoat_edge.options import StateSettings
-from geoat_edge.records import Time
+from geoat_edge.core.errors import InputError, ServiceError, first_problem
+from geoat_edge.core.files import write_atomically
+from geoat_edge.core.messages import Time
+from geoat_edge.core.settings import StateSettings
+from geoat_edge.sources.devices import stable_name
 
 FILE_NAME = "calibration.json"
 _VERSION = 1

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from geoat_edge.records import Flag
+from geoat_edge.core.messages import Flag
 
 FLAT_RANGE = 2 / 32768  # one step either way at 16 bits
 DEAD_OFFSET = 1e-3

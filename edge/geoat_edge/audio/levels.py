@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from geoat_edge.audio.weighting import BLOCK, weighting
-from geoat_edge.records import Level
+from geoat_edge.core.messages import Level
 
 SILENCE_DBFS = -160.0
 _FAST_S = 0.125

@@ -11,7 +11,7 @@ from pathlib import Path
 import soundfile
 
 from geoat_edge.audio.riff import inspect_wav
-from geoat_edge.records import WINDOW_S, Position
+from geoat_edge.core.messages import WINDOW_S, Position
 
 NEEDS_ZONE = "its time has no zone; give --timezone, such as Europe/Helsinki or UTC"
 NEEDS_EXPANDING = (

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from geoat_edge.records import WINDOW_S
+from geoat_edge.core.messages import WINDOW_S
 
 SHORTEST_TAIL_S = 1
 # Blocks that stay this far behind the sample count for this long were not buffered: audio is missing.

@@ -4,9 +4,9 @@ from typing import Annotated
 
 import typer
 
-from geoat_edge.audio.settings import MicrophoneSettings
-from geoat_edge.cli.flags import with_settings
-from geoat_edge.options import StateSettings
+from geoat_edge.core.flags import with_settings
+from geoat_edge.core.settings import StateSettings
+from geoat_edge.sources.settings import MicrophoneSettings
 
 _LISTEN_S = 5
 _WARM_UP_S = 1
@@ -29,8 +29,8 @@ def calibrate(
     Stop the node, seat the calibrator on the microphone and switch it on first.
     """
     from geoat_edge.audio import calibration
-    from geoat_edge.audio.devices import choose_device, input_devices
-    from geoat_edge.audio.microphone import record
+    from geoat_edge.sources.devices import choose_device, input_devices
+    from geoat_edge.sources.microphone import record
 
     if forget:
         name = choose_device(input_devices(), settings.device).name

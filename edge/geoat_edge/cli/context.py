@@ -4,12 +4,13 @@ from typing import Annotated
 
 from pydantic import Field
 
-from geoat_edge.cli.flags import with_settings
-from geoat_edge.errors import InputError, UsageError
-from geoat_edge.options import Shown
-from geoat_edge.place.settings import MapSettings, PositionSettings
-from geoat_edge.place.tags import LARGEST_SIDE_M, SMALLEST_SIDE_M, SquareRule
-from geoat_edge.text import printable
+from geoat_edge.core.errors import InputError, UsageError
+from geoat_edge.core.flags import with_settings
+from geoat_edge.core.settings import Shown
+from geoat_edge.core.text import printable
+from geoat_edge.maps.osm_pairs import LARGEST_SIDE_M, SMALLEST_SIDE_M, SquareRule
+from geoat_edge.maps.settings import MapSettings
+from geoat_edge.position.settings import PositionSettings
 
 
 class ContextSettings(MapSettings, PositionSettings):
@@ -24,14 +25,14 @@ class ContextSettings(MapSettings, PositionSettings):
 @with_settings
 def context(settings: ContextSettings) -> None:
     """Print the OpenStreetMap tags around a position, one key=value a line."""
-    from geoat_edge.place.surroundings import Surroundings
+    from geoat_edge.maps.surroundings import Surroundings
 
     if settings.position is None:
         raise UsageError("give --position LAT,LON")
     rule = SquareRule(side_m=settings.side, enclosing=settings.enclosing)
     with Surroundings(settings, live=False) as surroundings:
         place = surroundings.look_up(settings.position, rule)
-    if not place.tags:
+    if not place.pairs:
         raise InputError(place.why_none)
-    for tag in sorted(place.tags):
-        print(printable(tag))
+    for pair in sorted(place.pairs):
+        print(printable(pair))

@@ -3,8 +3,8 @@
 
 def devices() -> None:
     """List the microphones, by the names that --device takes."""
-    from geoat_edge.audio.devices import input_devices
-    from geoat_edge.errors import ServiceError
+    from geoat_edge.core.errors import ServiceError
+    from geoat_edge.sources.devices import input_devices
 
     found = input_devices()
     if not found:

@@ -2,14 +2,14 @@
 
 import typer
 
-from geoat_edge.cli.flags import with_settings
+from geoat_edge.core.flags import with_settings
 from geoat_edge.settings import RunSettings
 
 
 @with_settings
 def doctor(settings: RunSettings) -> None:
     """Check the microphone, GPS, model, map, broker, clock and disk that `run` would use."""
-    from geoat_edge.doctor import Doctor
+    from geoat_edge.daemon.doctor import Doctor
 
     failed = False
     for finding in Doctor(settings).examine():

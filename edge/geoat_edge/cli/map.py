@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from geoat_edge.cli.app import new_app
-from geoat_edge.errors import InputError
+from geoat_edge.core.errors import InputError
+from geoat_edge.core.program import new_app
 
 app = new_app("Build and inspect map packs.")
 
@@ -21,9 +21,9 @@ def build(
     force: Annotated[bool, typer.Option("--force", help="Replace an existing pack.")] = False,
 ) -> None:
     """Convert an OpenStreetMap extract into a pack for --map."""
-    from geoat_edge.place.build import build_pack
-    from geoat_edge.place.pack import SUFFIX, is_pack
-    from geoat_edge.progress import progress_bar
+    from geoat_edge.core.progress import progress_bar
+    from geoat_edge.maps.build import build_pack
+    from geoat_edge.maps.pack import SUFFIX, is_pack
 
     if is_pack(extract):
         raise InputError(f"{extract} is a pack already; give it to --map")
@@ -42,14 +42,14 @@ def build(
 @app.command()
 def info(pack: Annotated[Path, typer.Argument(metavar="PACK")]) -> None:
     """Check every tile of a pack, and say what it covers."""
-    from geoat_edge.place.pack import Pack, is_pack
+    from geoat_edge.maps.pack import Pack, is_pack
 
     if not is_pack(pack):
         raise InputError(f"{pack} is not a map pack; `map build` makes one from an extract")
     with contextlib.closing(Pack(pack)) as opened:
         opened.check()
-        about, box, tags = opened.about, opened.bounds, opened.tags()
+        about, box, pairs = opened.about, opened.bounds, opened.pairs()
     print(f"{pack}: {pack.stat().st_size / 1e6:.1f} MB, from {about['source']} ({about['data']})")
-    print(f"{about['features']:,} features, {len(tags):,} different tags, {about['tiles']:,} tiles")
+    print(f"{about['features']:,} features, {len(pairs):,} different tags, {about['tiles']:,} tiles")
     if box:
         print(f"covers {box.south:.4f},{box.west:.4f} to {box.north:.4f},{box.east:.4f}")

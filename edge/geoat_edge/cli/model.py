@@ -7,10 +7,10 @@ from typing import Annotated
 
 import typer
 
-from geoat_edge.cli.app import new_app
-from geoat_edge.cli.flags import with_settings
+from geoat_edge.core.flags import with_settings
+from geoat_edge.core.program import new_app
+from geoat_edge.core.settings import StateSettings
 from geoat_edge.model.settings import ModelSettings
-from geoat_edge.options import StateSettings
 from geoat_edge.settings import WithholdSettings
 
 log = logging.getLogger(__name__)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from geoat_edge.cli.flags import with_settings
+from geoat_edge.core.flags import with_settings
 from geoat_edge.settings import ReplaySettings
 
 

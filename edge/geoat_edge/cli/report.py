@@ -8,9 +8,9 @@ from zoneinfo import ZoneInfo
 import typer
 from pydantic import Field, field_validator
 
-from geoat_edge.cli.flags import with_settings
-from geoat_edge.errors import InputError, UsageError
-from geoat_edge.options import Shown, StateSettings, UserPath
+from geoat_edge.core.errors import InputError, UsageError
+from geoat_edge.core.flags import with_settings
+from geoat_edge.core.settings import Shown, StateSettings, UserPath
 
 log = logging.getLogger(__name__)
 
@@ -53,14 +53,14 @@ def report(
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a page that exists.")] = False,
 ) -> None:
     """Turn records into one HTML page that works offline."""
-    from geoat_edge.outputs.output import check_writable, write_whole
-    from geoat_edge.place.map_file import open_map
+    from geoat_edge.maps.map_file import open_map
     from geoat_edge.report.backdrop import backdrop
     from geoat_edge.report.indicators import Periods
     from geoat_edge.report.page import render_page
     from geoat_edge.report.reading import Damage, read_all
     from geoat_edge.report.summary import summarise
     from geoat_edge.report.table import tabulate
+    from geoat_edge.sinks.files.output import check_writable, write_whole
 
     if output.suffix.lower() not in (".html", ".htm"):
         raise UsageError(f"--output: {output} must end in .html")

@@ -1,6 +1,6 @@
 """`geoat-edge run`"""
 
-from geoat_edge.cli.flags import with_settings
+from geoat_edge.core.flags import with_settings
 from geoat_edge.settings import RunSettings
 
 

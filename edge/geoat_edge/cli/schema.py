@@ -16,6 +16,6 @@ def schema(
     topic: Annotated[Topic, typer.Argument(help="The last level of the topic.")] = Topic.windows,
 ) -> None:
     """Print the JSON Schema of a message."""
-    from geoat_edge.publish.schemas import schema_text
+    from geoat_edge.core.schemas import schema_text
 
     print(schema_text(topic.value))

@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from geoat_edge.cli.flags import with_settings
-from geoat_edge.publish.settings import BrokerSettings
+from geoat_edge.core.flags import with_settings
+from geoat_edge.mqtt.settings import BrokerSettings
 
 
 @with_settings

@@ -5,7 +5,7 @@ import sys
 import time
 from datetime import datetime, timezone
 
-from geoat_edge.records import Clock
+from geoat_edge.core.messages import Clock
 
 # The kernel's error bound reaches this when nothing disciplines the clock; `timedatectl` uses the same test.
 UNSYNCED_ERROR_US = 16_000_000

@@ -6,15 +6,15 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from importlib.metadata import version
 
-from geoat_edge.audio.microphone import Microphone
+from geoat_edge.core.messages import WINDOW_S, Clock, Health, Record
 from geoat_edge.daemon.clock import utc_at
 from geoat_edge.daemon.machine import memory_mb, temperature_c
+from geoat_edge.maps.surroundings import Surroundings
 from geoat_edge.model.live import LiveModel
 from geoat_edge.model.tagger import Tagger
-from geoat_edge.place.gps import Gps
-from geoat_edge.place.surroundings import Surroundings
-from geoat_edge.publish.publisher import Publisher
-from geoat_edge.records import WINDOW_S, Clock, Health, Record
+from geoat_edge.position.gps import Gps
+from geoat_edge.sinks.broker import Publisher
+from geoat_edge.sources.microphone import Microphone
 
 VERSION = version("geoat")
 INPUT_FAULTS = {
@@ -93,7 +93,7 @@ class Vitals:
             fix_age_s=fix_age_s and round(fix_age_s, 1),
             context=self.last_record.context if self.last_record else "none",
             map_coverage=round(sum(had_context) / len(had_context), 3) if had_context else None,
-            unknown_tags=self.tagger.unknown_tags,
+            unknown_tags=self.tagger.unknown_pairs,
             delivery=delivery,
             memory_mb=memory_mb(),
             temperature_c=temperature_c(),

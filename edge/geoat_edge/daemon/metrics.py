@@ -7,8 +7,8 @@ from prometheus_client import CollectorRegistry, start_http_server
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from geoat_edge.errors import ServiceError
-from geoat_edge.records import Health
+from geoat_edge.core.errors import ServiceError
+from geoat_edge.core.messages import Health
 
 
 class _HealthCollector(Collector):

@@ -7,16 +7,16 @@ import time
 from geoat_edge.audio.calibration import stored_offset
 from geoat_edge.audio.flags import repeats_itself
 from geoat_edge.audio.windows import LiveWindow
+from geoat_edge.core.errors import InputError, UsageError
+from geoat_edge.core.messages import WINDOW_S, Flag, Position, is_deaf
 from geoat_edge.daemon.health import Parts, Vitals
 from geoat_edge.daemon.service import notify
-from geoat_edge.errors import InputError, UsageError
 from geoat_edge.events import EventTracker
 from geoat_edge.model.tagger import Tagger
-from geoat_edge.outputs.terminal import RecordPrinter
 from geoat_edge.pipeline import Window, as_published, make_record
 from geoat_edge.privacy import check_withheld, shown_labels
-from geoat_edge.records import WINDOW_S, Flag, Position, is_deaf
 from geoat_edge.settings import RunSettings
+from geoat_edge.sinks.terminal import RecordPrinter
 
 TICK_S = 0.5
 HEALTH_EVERY_S = 60

@@ -2,17 +2,17 @@
 
 import contextlib
 
-from geoat_edge.audio.microphone import Microphone
+from geoat_edge.core.errors import ServiceError
 from geoat_edge.daemon.health import Parts
 from geoat_edge.daemon.node import Node
 from geoat_edge.daemon.service import StopSignal, ThreadWatch, is_service, notify, sole_daemon
-from geoat_edge.errors import ServiceError
+from geoat_edge.maps.surroundings import Surroundings
 from geoat_edge.model.live import LiveModel
-from geoat_edge.place.gps import Gps
-from geoat_edge.place.surroundings import Surroundings
+from geoat_edge.position.gps import Gps
 from geoat_edge.privacy import check_withheld, shown_labels
-from geoat_edge.publish.publisher import Publisher
 from geoat_edge.settings import RunSettings
+from geoat_edge.sinks.broker import Publisher
+from geoat_edge.sources.microphone import Microphone
 
 
 def run(settings: RunSettings) -> None:

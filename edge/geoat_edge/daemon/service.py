@@ -9,8 +9,8 @@ import socket
 import threading
 from collections.abc import Iterator
 
-from geoat_edge.errors import ServiceError
-from geoat_edge.options import StateSettings
+from geoat_edge.core.errors import ServiceError
+from geoat_edge.core.settings import StateSettings
 
 STOP_LIMIT_S = 10
 

@@ -4,7 +4,7 @@ from typing import Protocol
 
 import numpy as np
 
-from geoat_edge.errors import ServiceError
+from geoat_edge.core.errors import ServiceError
 from geoat_edge.model.bundle import Bundle, KnownAnswer, Precision
 
 # The share of the FP32 logits' norm by which a back end may be off. A broken kernel is off by about 1.

@@ -9,14 +9,14 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError, model_validator
 
-from geoat_edge.errors import InputError, first_problem
-from geoat_edge.model.context import Pooling, TagTable
+from geoat_edge.core.errors import InputError, first_problem
+from geoat_edge.maps.osm_pairs import SquareRule
+from geoat_edge.model.context import PairTable, Pooling
 from geoat_edge.model.logmel import FrontEnd
-from geoat_edge.place.tags import SquareRule
 
 FORMAT_VERSION = 1
 MANIFEST = "bundle.json"
-TAG_TABLE = "tags.npz"
+PAIR_TABLE = "tags.npz"
 KNOWN_ANSWER = "known_answer.npz"
 FILE_NAME = r"^\w[\w.-]*$"
 Precision = Literal["int8", "fp16", "fp32"]
@@ -80,8 +80,8 @@ class Bundle:
     def graph(self, precision: Precision) -> Path:
         return self.folder / graph_name(precision)
 
-    def tag_table(self) -> TagTable:
-        return TagTable.load(self.folder / TAG_TABLE, self.manifest.pooling)
+    def pair_table(self) -> PairTable:
+        return PairTable.load(self.folder / PAIR_TABLE, self.manifest.pooling)
 
     def known_answer(self) -> KnownAnswer:
         with np.load(self.folder / KNOWN_ANSWER) as arrays:
@@ -95,7 +95,7 @@ def graph_name(precision: Precision) -> str:
 def open_bundle(folder: Path) -> Bundle:
     """Refuses a bundle that is damaged, incomplete or newer than this release."""
     bundle = Bundle(folder, _read_manifest(folder))
-    for name in sorted({TAG_TABLE, KNOWN_ANSWER, *bundle.manifest.files}):
+    for name in sorted({PAIR_TABLE, KNOWN_ANSWER, *bundle.manifest.files}):
         if name not in bundle.manifest.files or not (folder / name).is_file():
             raise InputError(f"the model {folder} is incomplete: {name} is missing")
         if file_sha256(folder / name) != bundle.manifest.files[name]:
@@ -107,12 +107,12 @@ def open_bundle(folder: Path) -> Bundle:
     return bundle
 
 
-def finish_bundle(folder: Path, description: Description, table: TagTable, answer: KnownAnswer) -> Bundle:
+def finish_bundle(folder: Path, description: Description, table: PairTable, answer: KnownAnswer) -> Bundle:
     """Complete a folder that already holds its graphs. The manifest is written last."""
-    table.save(folder / TAG_TABLE)
+    table.save(folder / PAIR_TABLE)
     np.savez_compressed(folder / KNOWN_ANSWER, **vars(answer))
     names = [
-        TAG_TABLE,
+        PAIR_TABLE,
         KNOWN_ANSWER,
         *(name for name in map(graph_name, PRECISIONS) if (folder / name).exists()),
     ]

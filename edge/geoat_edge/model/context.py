@@ -6,38 +6,38 @@ from typing import Literal
 
 import numpy as np
 
-from geoat_edge.place.tags import canonical
+from geoat_edge.maps.osm_pairs import canonical
 
 Pooling = Literal["mean", "max"]
 
 
-class TagTable:
-    def __init__(self, tags: Sequence[str], rows: np.ndarray, unknown: np.ndarray, pooling: Pooling) -> None:
+class PairTable:
+    def __init__(self, pairs: Sequence[str], rows: np.ndarray, unknown: np.ndarray, pooling: Pooling) -> None:
         """`unknown` is the vector that the model reads as "listen only"."""
-        self.tags = [canonical(tag) for tag in tags]
+        self.pairs = [canonical(pair) for pair in pairs]
         self.rows = np.asarray(rows, dtype=np.float32)
         self.unknown = np.asarray(unknown, dtype=np.float32)
         self.pooling = pooling
-        self._row_of = {tag: row for row, tag in enumerate(self.tags)}
+        self._row_of = {pair: row for row, pair in enumerate(self.pairs)}
 
-    def vector(self, tags: Iterable[str]) -> np.ndarray:
+    def vector(self, pairs: Iterable[str]) -> np.ndarray:
         """The pooled rows of the distinct tags, or `unknown` if the table has none of them."""
-        found = sorted({self._row_of[tag] for tag in map(canonical, tags) if tag in self._row_of})
+        found = sorted({self._row_of[pair] for pair in map(canonical, pairs) if pair in self._row_of})
         if not found:
             return self.unknown
         rows = self.rows[found]
         return rows.mean(axis=0) if self.pooling == "mean" else rows.max(axis=0)
 
-    def missing(self, tags: Iterable[str]) -> set[str]:
-        return set(map(canonical, tags)) - self._row_of.keys()
+    def missing(self, pairs: Iterable[str]) -> set[str]:
+        return set(map(canonical, pairs)) - self._row_of.keys()
 
     def save(self, path: Path) -> None:
         # NUL-separated UTF-8, since a string array would pad every tag to the longest.
-        names = "\0".join(self.tags).encode()
+        names = "\0".join(self.pairs).encode()
         np.savez(path, tags=np.frombuffer(names, np.uint8), rows=self.rows, unknown=self.unknown)
 
     @classmethod
-    def load(cls, path: Path, pooling: Pooling) -> "TagTable":
+    def load(cls, path: Path, pooling: Pooling) -> "PairTable":
         with np.load(path) as arrays:
             names = arrays["tags"].tobytes().decode()
             return cls(names.split("\0") if names else [], arrays["rows"], arrays["unknown"], pooling)

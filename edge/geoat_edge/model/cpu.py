@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 
-from geoat_edge.errors import InputError
+from geoat_edge.core.errors import InputError
 from geoat_edge.model.backend import check_known_answer
 from geoat_edge.model.bundle import CONTEXT, LOGITS, LOGMEL, Bundle, Precision
 

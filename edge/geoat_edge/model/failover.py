@@ -4,7 +4,7 @@ import logging
 
 import numpy as np
 
-from geoat_edge.errors import ServiceError
+from geoat_edge.core.errors import ServiceError
 from geoat_edge.model.backend import Backend
 
 log = logging.getLogger(__name__)

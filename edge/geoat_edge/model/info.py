@@ -27,7 +27,7 @@ def describe(tagger: Tagger) -> dict[str, Any]:
         "latency_ms": round(median_ms(tagger.warm_up), 1),
         "graphs_mb": {name: round(bundle.graph(name).stat().st_size / 1e6, 1) for name in bundle.precisions},
         "bandwidth_hz": manifest.bandwidth_hz,
-        "place": {"known_tags": len(bundle.tag_table().tags), **manifest.square.model_dump(mode="json")},
+        "place": {"known_tags": len(bundle.pair_table().pairs), **manifest.square.model_dump(mode="json")},
         "provenance": manifest.provenance,
         "metrics": manifest.metrics,
         "thresholds": {label: manifest.thresholds[label] for label in manifest.labels},

@@ -8,12 +8,12 @@ from typing import Annotated, Literal
 from filelock import FileLock
 from pydantic import BaseModel, Field, StringConstraints, ValidationError
 
-from geoat_edge.errors import InputError, first_problem
-from geoat_edge.files import sync, write_atomically
+from geoat_edge.core.errors import InputError, first_problem
+from geoat_edge.core.files import sync, write_atomically
+from geoat_edge.core.settings import StateSettings
 from geoat_edge.model.bundle import FILE_NAME, MANIFEST, Bundle, open_bundle
 from geoat_edge.model.cpu import load_cpu_backend
 from geoat_edge.model.tagger import Tagger
-from geoat_edge.options import StateSettings
 
 KEPT = 3  # the present model and two to roll back to
 STARTER = None

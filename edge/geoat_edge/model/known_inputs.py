@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from geoat_edge.model.context import TagTable
+from geoat_edge.core.messages import WINDOW_S
+from geoat_edge.model.context import PairTable
 from geoat_edge.model.logmel import LogMel
-from geoat_edge.records import WINDOW_S
 
 RATE = 48000
 
 
-def known_inputs(logmel: LogMel, table: TagTable) -> tuple[np.ndarray, np.ndarray]:
+def known_inputs(logmel: LogMel, table: PairTable) -> tuple[np.ndarray, np.ndarray]:
     """A siren in an unknown place, and knocking in a place with many tags."""
     time = np.arange(WINDOW_S * RATE) / RATE
     noise = np.random.default_rng(0).normal(size=len(time))
@@ -17,7 +17,7 @@ def known_inputs(logmel: LogMel, table: TagTable) -> tuple[np.ndarray, np.ndarra
     siren = sum(0.1 / harmonic * np.sin(harmonic * phase) for harmonic in (1, 2, 3))
     knocking = 0.2 * noise * np.exp(-30 * (time % 0.7))
     frames = [logmel(sound + 0.003 * noise, RATE) for sound in (siren, knocking)]
-    return np.stack(frames), np.stack([table.unknown, table.vector(table.tags[::8])])
+    return np.stack(frames), np.stack([table.unknown, table.vector(table.pairs[::8])])
 
 
 def extreme_sounds(logmel: LogMel) -> list[np.ndarray]:

@@ -5,7 +5,7 @@ import logging
 import threading
 from pathlib import Path
 
-from geoat_edge.errors import GeoatError, InputError
+from geoat_edge.core.errors import GeoatError, InputError
 from geoat_edge.model.backend import Backend
 from geoat_edge.model.cpu import load_cpu_backend
 from geoat_edge.model.failover import Failover

@@ -3,7 +3,7 @@
 import logging
 from pathlib import Path
 
-from geoat_edge.errors import ServiceError
+from geoat_edge.core.errors import ServiceError
 from geoat_edge.model.backend import Backend
 from geoat_edge.model.bundle import Bundle, open_bundle
 from geoat_edge.model.cpu import load_cpu_backend

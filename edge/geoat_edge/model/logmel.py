@@ -8,8 +8,8 @@ import soxr
 from numpy.lib.stride_tricks import sliding_window_view
 from pydantic import BaseModel, ConfigDict, PositiveInt
 
+from geoat_edge.core.messages import WINDOW_S
 from geoat_edge.model.mel_filters import MelScale, mel_filters
-from geoat_edge.records import WINDOW_S
 
 # Resamplers roll off above this share of the Nyquist frequency, each in its own way.
 FLAT_SHARE = 0.9

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from geoat_edge.options import Shown, StateSettings, UserPath
+from geoat_edge.core.settings import Shown, StateSettings, UserPath
 
 
 class ModelSettings(StateSettings):

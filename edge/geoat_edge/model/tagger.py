@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from geoat_edge.core.messages import WINDOW_S
 from geoat_edge.model.backend import Backend
 from geoat_edge.model.bundle import Bundle
 from geoat_edge.model.logmel import LogMel
-from geoat_edge.records import WINDOW_S
 
 
 def sigmoid(logits: np.ndarray) -> np.ndarray:
@@ -18,17 +18,17 @@ class Tagger:
         self.bundle = bundle
         self.backend = backend
         self.id = bundle.id
-        self.unknown_tags = 0  # in the last square
+        self.unknown_pairs = 0  # in the last square
         self._logmel = LogMel(bundle.manifest.front_end, bundle.manifest.bandwidth_hz)
-        self._table = bundle.tag_table()
-        self._tags: frozenset[str] = frozenset()
+        self._table = bundle.pair_table()
+        self._pairs: frozenset[str] = frozenset()
         self._context = self._table.unknown
 
-    def scores(self, samples: np.ndarray, rate: int, tags: frozenset[str] = frozenset()) -> np.ndarray:
+    def scores(self, samples: np.ndarray, rate: int, pairs: frozenset[str] = frozenset()) -> np.ndarray:
         """Scores from 0 to 1, in the order of the bundle's labels. Without tags, the model only listens."""
-        if tags != self._tags:
-            self._tags, self._context = tags, self._table.vector(tags)
-            self.unknown_tags = len(self._table.missing(tags))
+        if pairs != self._pairs:
+            self._pairs, self._context = pairs, self._table.vector(pairs)
+            self.unknown_pairs = len(self._table.missing(pairs))
         return sigmoid(self.backend.logits(self._logmel(samples, rate), self._context))
 
     def warm_up(self) -> None:

@@ -7,21 +7,21 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from geoat_edge.errors import InputError
+from geoat_edge.core.errors import InputError
+from geoat_edge.core.messages import WINDOW_S, Record
+from geoat_edge.core.progress import progress_bar
+from geoat_edge.core.text import printable
+from geoat_edge.maps.surroundings import Surroundings
 from geoat_edge.model.bundle import Bundle
 from geoat_edge.model.loading import choose_bundle
-from geoat_edge.outputs.output import open_output
-from geoat_edge.place.surroundings import Surroundings
 from geoat_edge.privacy import check_withheld
-from geoat_edge.progress import progress_bar
-from geoat_edge.records import WINDOW_S, Record
 from geoat_edge.replay.pieces import Defect, cut_pieces
 from geoat_edge.replay.sending import send_to_broker
-from geoat_edge.replay.sources import Source, find_files, read_sources
 from geoat_edge.replay.whereabouts import Whereabouts
 from geoat_edge.replay.workers import start_workers
 from geoat_edge.settings import RecordSettings, ReplaySettings
-from geoat_edge.text import printable
+from geoat_edge.sinks.files.output import open_output
+from geoat_edge.sources.recordings import Source, find_files, read_sources
 
 # A change to one of these changes the records, so it gives them new ids and cannot resume an old job.
 SHAPING_SETTINGS = {*RecordSettings.model_fields, "position", "track", "map", "overpass"} - {"state_dir"}

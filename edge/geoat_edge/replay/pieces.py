@@ -7,14 +7,14 @@ import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
-from geoat_edge.audio.recordings import read_windows
-from geoat_edge.errors import InputError
+from geoat_edge.audio.sound_files import read_windows
+from geoat_edge.core.errors import InputError
+from geoat_edge.core.messages import WINDOW_S, Position, Record
+from geoat_edge.maps.surroundings import Place
 from geoat_edge.model.tagger import Tagger
 from geoat_edge.pipeline import Window, make_record
-from geoat_edge.place.surroundings import Place
-from geoat_edge.records import WINDOW_S, Position, Record
-from geoat_edge.replay.sources import Source
 from geoat_edge.settings import RecordSettings
+from geoat_edge.sources.recordings import Source
 
 PIECE_WINDOWS = 12
 

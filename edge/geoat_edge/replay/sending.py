@@ -3,12 +3,12 @@
 import contextlib
 from collections.abc import Callable, Iterator
 
-from geoat_edge.errors import ServiceError
+from geoat_edge.core.errors import ServiceError
+from geoat_edge.core.messages import Record
 from geoat_edge.events import EventTracker
 from geoat_edge.model.bundle import Manifest
 from geoat_edge.pipeline import as_published
 from geoat_edge.privacy import shown_labels
-from geoat_edge.records import Record
 from geoat_edge.settings import ReplaySettings
 
 BROKER_PATIENCE_S = 15
@@ -19,7 +19,7 @@ def send_to_broker(settings: ReplaySettings, manifest: Manifest) -> Iterator[Cal
     if not settings.mqtt:
         yield lambda record: None
         return
-    from geoat_edge.publish.publisher import Publisher
+    from geoat_edge.sinks.broker import Publisher
 
     events = EventTracker(manifest.thresholds)
     with Publisher(settings, shown_labels(manifest.labels, settings.withhold), live=False) as publisher:

@@ -2,11 +2,11 @@
 
 import logging
 
-from geoat_edge.place.surroundings import Place, Surroundings
-from geoat_edge.place.tags import SquareRule
-from geoat_edge.records import Position, format_time
-from geoat_edge.replay.sources import Source
+from geoat_edge.core.messages import Position, format_time
+from geoat_edge.maps.osm_pairs import SquareRule
+from geoat_edge.maps.surroundings import Place, Surroundings
 from geoat_edge.settings import ReplaySettings
+from geoat_edge.sources.recordings import Source
 
 log = logging.getLogger(__name__)
 
@@ -19,7 +19,7 @@ class Whereabouts:
         self._track = None
         self._has_left_track = False
         if settings.track:
-            from geoat_edge.place.track import read_track
+            from geoat_edge.position.track import read_track
 
             self._track = read_track(settings.track)
 

@@ -11,10 +11,10 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future, ProcessPoolExecutor
 
-from geoat_edge.errors import ServiceError, UsageError
+from geoat_edge.core.errors import ServiceError, UsageError
+from geoat_edge.core.messages import Record
 from geoat_edge.model.loading import load_tagger
 from geoat_edge.model.tagger import Tagger
-from geoat_edge.records import Record
 from geoat_edge.replay.pieces import Defect, Piece, tag_piece, with_absolute_path
 from geoat_edge.settings import ReplaySettings
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import shapely
 
-from geoat_edge.place.grid import (
+from geoat_edge.maps.grid import (
     METRES_PER_DEGREE,
     TILES_PER_DEGREE,
     Cell,
@@ -14,8 +14,8 @@ from geoat_edge.place.grid import (
     longitude_step,
     square,
 )
-from geoat_edge.place.pack import Pack
-from geoat_edge.place.tile import STEPS, Tile
+from geoat_edge.maps.pack import Pack
+from geoat_edge.maps.tile import STEPS, Tile
 from geoat_edge.report.charts import listed, metres
 
 # The most useful first, since later ones are dropped once the page holds enough points.
@@ -61,7 +61,7 @@ def backdrop(pack: Pack, rows: np.ndarray) -> dict[str, Any] | None:
 def _lines(tile: Tile, cell: Cell, pattern: re.Pattern[str]) -> np.ndarray:
     """The tile's segments whose tag matches, in degrees."""
     x, y, code = tile.outlines
-    wanted = [index for index, tag in enumerate(tile.tags) if pattern.fullmatch(tag)]
+    wanted = [index for index, pair in enumerate(tile.pairs) if pattern.fullmatch(pair)]
     starts = np.flatnonzero(np.isin(code >> 1, wanted) & (code & 1 == 1))
     points = (np.column_stack([x, y]) / STEPS + (cell.column, cell.row)) / TILES_PER_DEGREE
     return shapely.linestrings(np.stack([points[starts], points[starts + 1]], axis=1))

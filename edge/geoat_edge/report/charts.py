@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from geoat_edge.place.grid import METRES_PER_DEGREE
-from geoat_edge.records import WINDOW_S
+from geoat_edge.core.messages import WINDOW_S
+from geoat_edge.maps.grid import METRES_PER_DEGREE
 from geoat_edge.report.indicators import hour_of_day, mean_level, share
 from geoat_edge.report.table import DAY_S, Table
 

@@ -17,9 +17,9 @@ from typing import Annotated, Any, Literal, TextIO
 from pydantic import AwareDatetime, Field, TypeAdapter, ValidationError
 from typing_extensions import NotRequired, TypedDict
 
-from geoat_edge.errors import InputError, first_problem
-from geoat_edge.outputs.rows import from_text, split
-from geoat_edge.records import LevelUnit
+from geoat_edge.core.errors import InputError, first_problem
+from geoat_edge.core.messages import LevelUnit
+from geoat_edge.sinks.files.rows import from_text, split
 
 _MAX_LINE = 1 << 20
 _MAX_LINES_BEFORE_HEADER = 20

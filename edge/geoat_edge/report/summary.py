@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from geoat_edge.errors import InputError
+from geoat_edge.core.errors import InputError
 from geoat_edge.report import charts
 from geoat_edge.report.charts import Bins, Chart, Classes, listed
 from geoat_edge.report.indicators import Periods, mean_level

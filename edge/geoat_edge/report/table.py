@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from geoat_edge.records import is_deaf
+from geoat_edge.core.messages import is_deaf
 from geoat_edge.report.reading import Names, Window
 
 DAY_S = 86400

@@ -12,8 +12,8 @@ from rich.live import Live
 from rich.table import Column, Table
 from rich.text import Text
 
-from geoat_edge.errors import ServiceError
-from geoat_edge.text import printable
+from geoat_edge.core.errors import ServiceError
+from geoat_edge.core.text import printable
 from geoat_edge.watch.feed import Feed
 from geoat_edge.watch.fleet import Row
 

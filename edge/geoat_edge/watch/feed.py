@@ -5,9 +5,9 @@ import secrets
 import threading
 from datetime import datetime, timezone
 
-from geoat_edge.errors import ServiceError
-from geoat_edge.publish.connection import Connection, keep_connected
-from geoat_edge.publish.settings import BrokerSettings
+from geoat_edge.core.errors import ServiceError
+from geoat_edge.mqtt.connection import Connection, keep_connected
+from geoat_edge.mqtt.settings import BrokerSettings
 from geoat_edge.watch.fleet import Fleet
 
 TOPICS = "geoat/+/status", "geoat/+/health", "geoat/+/windows"

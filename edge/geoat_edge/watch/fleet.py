@@ -8,9 +8,9 @@ from fnmatch import fnmatchcase
 
 from pydantic import ValidationError
 
-from geoat_edge.errors import first_problem
-from geoat_edge.publish.connection import Incoming
-from geoat_edge.records import Health, LevelUnit, Message, Record, Tag, Time
+from geoat_edge.core.errors import first_problem
+from geoat_edge.core.messages import Health, LevelUnit, Message, Record, Tag, Time
+from geoat_edge.mqtt.connection import Incoming
 
 # Two missed health messages.
 SILENT_AFTER_S = 150

@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from geoat_edge.cli.flags import load_settings, with_settings
-from geoat_edge.place.settings import MapSettings
+from geoat_edge.core.flags import load_settings, with_settings
+from geoat_edge.maps.settings import MapSettings
 from geoat_export.extras import needing_the_export_extra
 from geoat_export.settings import BundleSettings
 

@@ -1,6 +1,6 @@
 """The `geoat-export` program. Command modules import their work lazily, so that `tensorrt` needs no torch."""
 
-from geoat_edge.cli.app import new_app, run_app
+from geoat_edge.core.program import new_app, run_app
 from geoat_export.cli.bundle import bundle
 from geoat_export.cli.starter import starter
 from geoat_export.cli.tensorrt import tensorrt

@@ -26,14 +26,14 @@ def starter(
     from geoat_edge.model.starter.cache import encoder_weights
     from geoat_edge.model.starter.head import Head
     from geoat_export.destination import bundle_destination
-    from geoat_export.starter.classes import read_classes
+    from geoat_train.starter.classes import read_classes
 
     added = read_classes(classes) if classes else {}
     with bundle_destination(out) as folder:
         head, weights = Head.load(), encoder_weights()
         if added:
             with needing_the_export_extra():
-                from geoat_export.starter.adding import with_classes
+                from geoat_train.starter.adding import with_classes
 
             head = with_classes(head, weights, added)
         bundle = build_starter(weights, head, folder, ("int8", "fp16"))

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from geoat_edge.cli.flags import with_settings
-from geoat_edge.errors import UsageError
+from geoat_edge.core.errors import UsageError
+from geoat_edge.core.flags import with_settings
 from geoat_export.extras import needing_the_export_extra
 from geoat_export.settings import EngineSettings
 

@@ -1,6 +1,6 @@
 """The pretrained audio encoders."""
 
-from geoat_edge.errors import InputError
+from geoat_edge.core.errors import InputError
 from geoat_train.backbones.ast import Ast
 from geoat_train.backbones.base import Architecture, Backbone, Weights
 from geoat_train.backbones.cnn14 import PANNS_FILE, Cnn14, MsClap

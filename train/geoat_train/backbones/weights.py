@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from safetensors import SafetensorError, safe_open
 
-from geoat_edge.errors import InputError, ServiceError
+from geoat_edge.core.errors import InputError, ServiceError
 from geoat_train.backbones.base import Weights
 
 HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+")

@@ -2,7 +2,7 @@
 
 import logging
 
-from geoat_edge.cli.flags import with_settings
+from geoat_edge.core.flags import with_settings
 from geoat_train.cli.data import DataArgument, open_data
 from geoat_train.settings import CompareSettings
 
@@ -14,7 +14,7 @@ def compare(data: DataArgument, settings: CompareSettings) -> None:
     """Train backbones and fusions over several seeds, and compare them."""
     dataset = open_data(data, settings, settings.side, settings.split_dir)
 
-    from geoat_edge.files import write_atomically
+    from geoat_edge.core.files import write_atomically
     from geoat_train.comparison import run_grid
     from geoat_train.documents import FORMAT_VERSION, write_json
     from geoat_train.reports.page import render_page

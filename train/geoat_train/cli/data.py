@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from geoat_edge.cli.flags import with_settings
-from geoat_edge.errors import InputError, UsageError
+from geoat_edge.core.errors import InputError, UsageError
+from geoat_edge.core.flags import with_settings
 from geoat_train.settings import DataSettings, PrepareSettings, WriteSplitsSettings
 
 if TYPE_CHECKING:
@@ -21,15 +21,15 @@ def open_data(
     path: Path, settings: DataSettings, side: float | None, split_dir: Path | None = None
 ) -> "Dataset":
     """Checked, and with tags from the map if there is one."""
-    from geoat_edge.place.tags import SquareRule
+    from geoat_edge.maps.osm_pairs import SquareRule
     from geoat_train.data.loading import load_dataset
-    from geoat_train.data.places import with_map_tags
+    from geoat_train.data.places import with_map_pairs
 
     data = load_dataset(path, settings, split_dir)
     side = side or data.square.side_m
     if settings.map:
-        data = with_map_tags(data, settings.map, SquareRule(side_m=side))
-    elif side != data.square.side_m and any(clip.tags for clip in data.clips):
+        data = with_map_pairs(data, settings.map, SquareRule(side_m=side))
+    elif side != data.square.side_m and any(clip.pairs for clip in data.clips):
         raise UsageError(
             f"--side {side:g} needs --map: the tags in {data.source} are of {data.square.side_m:g} m squares"
         )
@@ -45,11 +45,11 @@ def prepare(data: DataArgument, settings: PrepareSettings) -> None:
     refuse_to_overwrite(settings.out)
     dataset = open_data(data, settings, settings.side)
     clips = dataset.clips
-    if not settings.map and any(clip.position and not clip.tags for clip in clips):
+    if not settings.map and any(clip.position and not clip.pairs for clip in clips):
         raise UsageError(f"{dataset.source} has coordinates; give --map to turn them into tags")
     write_dataset(dataset, settings.out)
     print(f"{settings.out}: {len(clips)} clips from {sites_of(clips).max() + 1} sites")
-    print(f"{sum(bool(clip.tags) for clip in clips):6}  with map tags")
+    print(f"{sum(bool(clip.pairs) for clip in clips):6}  with map tags")
     for label in dataset.labels:
         print(f"{sum(label in clip.labels for clip in clips):6}  {label}")
 

@@ -1,6 +1,6 @@
 """`geoat-train fit`: one model."""
 
-from geoat_edge.cli.flags import with_settings
+from geoat_edge.core.flags import with_settings
 from geoat_train.cli.data import DataArgument, open_data
 from geoat_train.settings import FitSettings
 

@@ -1,6 +1,6 @@
 """The `geoat-train` program. Commands import their work lazily, so that `--help` needs no torch."""
 
-from geoat_edge.cli.app import new_app, run_app
+from geoat_edge.core.program import new_app, run_app
 from geoat_train.cli.compare import compare
 from geoat_train.cli.data import prepare, split
 from geoat_train.cli.evaluate import evaluate

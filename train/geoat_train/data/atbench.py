@@ -8,9 +8,9 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
-from geoat_edge.errors import InputError, first_problem
-from geoat_edge.place.tags import SquareRule, canonical, spell
-from geoat_edge.records import WINDOW_S
+from geoat_edge.core.errors import InputError, first_problem
+from geoat_edge.core.messages import WINDOW_S
+from geoat_edge.maps.osm_pairs import SquareRule, canonical, spell
 from geoat_train.data.clips import Clip, Dataset
 from geoat_train.documents import Versioned, read_document, read_json, write_json
 
@@ -27,14 +27,14 @@ class Prepared(Versioned):
 
 
 @functools.lru_cache(maxsize=1 << 16)  # clips then share one copy of each tag
-def tag_of(text: str) -> str:
+def pair_of(text: str) -> str:
     if not (match := _POI_TEXT.fullmatch(re.sub("[“”]", '"', text))):
         raise ValueError(f'{text!r} is not written as "key": "value"')
     return canonical(spell(*(part for part in match.groups() if part is not None)))
 
 
-def poi_text(tag: str) -> str:
-    key, _, value = tag.partition("=")
+def poi_text(pair: str) -> str:
+    key, _, value = pair.partition("=")
     return f'"{key}": "{value}"'
 
 
@@ -71,7 +71,7 @@ class Segment(BaseModel):
 class Entry(Located):
     id: str = Field(min_length=1)
     segments: list[Segment]
-    poi_texts: list[Annotated[str, AfterValidator(tag_of)]] | None = None
+    poi_texts: list[Annotated[str, AfterValidator(pair_of)]] | None = None
     unsure: list[str] | None = None
     file: str | None = None
 
@@ -87,13 +87,13 @@ def read_metadata(path: Path, audio_dir: Path | None, problems: list[str]) -> li
     for number, document in enumerate(entries, start=1):
         try:
             entry = Entry.model_validate(document)
-            tags = frozenset(entry.poi_texts or ())
+            pairs = frozenset(entry.poi_texts or ())
             clip = entry.clip(
                 id=entry.id,
                 path=(audio_dir or path.parent) / entry.file if entry.file else folder / f"{entry.id}.wav",
                 labels=frozenset(segment.label for segment in entry.segments),
                 unsure=frozenset(entry.unsure or ()),
-                tags=places.setdefault(tags, tags),
+                pairs=places.setdefault(pairs, pairs),
             )
             clips.append(clip)
         except ValueError as error:
@@ -141,6 +141,6 @@ def _entry(clip: Clip, folder: Path) -> dict[str, Any]:
         "longitude": longitude,
         "segments": [{"label": label} for label in sorted(clip.labels)],
         "unsure": sorted(clip.unsure),
-        "poi_texts": [poi_text(tag) for tag in sorted(clip.tags)],
+        "poi_texts": [poi_text(pair) for pair in sorted(clip.pairs)],
     }
     return {key: value for key, value in entry.items() if value is not None}

@@ -5,13 +5,15 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
+from pydantic import Field
 
-from geoat_edge.audio.recordings import describe, read_windows
-from geoat_edge.errors import InputError
-from geoat_edge.place.tags import SquareRule
-from geoat_edge.records import WINDOW_S
+from geoat_edge.audio.sound_files import describe, read_windows
+from geoat_edge.core.errors import InputError
+from geoat_edge.core.messages import WINDOW_S
+from geoat_edge.maps.osm_pairs import SquareRule
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +29,7 @@ class Clip:
     window: int | None = None  # which 10 s of a longer file
     labels: frozenset[str] = frozenset()
     unsure: frozenset[str] = frozenset()
-    tags: frozenset[str] = frozenset()
+    pairs: Annotated[frozenset[str], Field(alias="tags")] = frozenset()  # runs store it under that name
     site: str | None = None
     position: tuple[float, float] | None = None
     # Filled in when the data set is checked.

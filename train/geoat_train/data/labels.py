@@ -8,8 +8,8 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 
-from geoat_edge.errors import InputError
-from geoat_edge.labels import COARSE_GROUPS, LABELS
+from geoat_edge.core.errors import InputError
+from geoat_edge.core.labels import COARSE_GROUPS, LABELS
 from geoat_train.data.clips import Clip, Dataset
 
 log = logging.getLogger(__name__)

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from geoat_edge.errors import InputError
-from geoat_edge.progress import progress_bar
+from geoat_edge.core.errors import InputError
+from geoat_edge.core.progress import progress_bar
 from geoat_train.data import atbench, spreadsheet
 from geoat_train.data.clips import Clip, Dataset, moved, refuse_if_any
 from geoat_train.data.labels import occurring, respelt, tidied

@@ -6,31 +6,31 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from geoat_edge.errors import InputError
-from geoat_edge.place.settings import MapSettings
-from geoat_edge.place.surroundings import Surroundings
-from geoat_edge.place.tags import SquareRule, canonical, key_of
-from geoat_edge.progress import progress_bar
-from geoat_edge.records import Position
+from geoat_edge.core.errors import InputError
+from geoat_edge.core.messages import Position
+from geoat_edge.core.progress import progress_bar
+from geoat_edge.maps.osm_pairs import SquareRule, canonical, key_of
+from geoat_edge.maps.settings import MapSettings
+from geoat_edge.maps.surroundings import Surroundings
 from geoat_train.data.clips import Clip, Dataset
 
 log = logging.getLogger(__name__)
 
 
-def with_map_tags(data: Dataset, map_file: Path, rule: SquareRule) -> Dataset:
+def with_map_pairs(data: Dataset, map_file: Path, rule: SquareRule) -> Dataset:
     """Clips without coordinates, or where the map is blank, are of an unknown place."""
     positions = sorted({clip.position for clip in data.clips if clip.position})  # neighbours share tiles
     if not positions:
         raise InputError(f"{data.source} gives no latitude and longitude to look up in {map_file}")
-    tags_at: dict[tuple[float, float] | None, frozenset[str]] = {None: frozenset()}
+    pairs_at: dict[tuple[float, float] | None, frozenset[str]] = {None: frozenset()}
     blanks = defaultdict(list)
     spelt: dict[str, str] = {}  # squares share one copy of each tag
     logging.getLogger(Surroundings.__module__).setLevel(logging.WARNING)  # blanks are summed up below
     with Surroundings(MapSettings(map=map_file), live=False) as surroundings, progress_bar() as progress:
         for lat, lon in progress.track(positions, description="Looking up places"):
             place = surroundings.at(Position(lat=lat, lon=lon, source="fixed"), rule)
-            spelt |= {tag: canonical(tag) for tag in place.tags - spelt.keys()}
-            tags_at[lat, lon] = frozenset(spelt[tag] for tag in place.tags)
+            spelt |= {pair: canonical(pair) for pair in place.pairs - spelt.keys()}
+            pairs_at[lat, lon] = frozenset(spelt[pair] for pair in place.pairs)
             if place.why_none:
                 blanks[place.why_none].append(f"{lat},{lon}")
     for reason, points in blanks.items():
@@ -39,13 +39,14 @@ def with_map_tags(data: Dataset, map_file: Path, rule: SquareRule) -> Dataset:
             raise InputError(f"{message}; check --map, and that latitude and longitude are not swapped")
         log.warning(message)
     return replace(
-        data, clips=[replace(clip, tags=tags_at[clip.position]) for clip in data.clips], square=rule
+        data, clips=[replace(clip, pairs=pairs_at[clip.position]) for clip in data.clips], square=rule
     )
 
 
 def with_only_keys(clips: Sequence[Clip], keys: Sequence[str]) -> list[Clip]:
     """As a node sees them: it looks up only the model's keys."""
     kept = {
-        tags: frozenset(tag for tag in tags if key_of(tag) in keys) for tags in {clip.tags for clip in clips}
+        pairs: frozenset(pair for pair in pairs if key_of(pair) in keys)
+        for pairs in {clip.pairs for clip in clips}
     }
-    return [replace(clip, tags=kept[clip.tags]) for clip in clips]
+    return [replace(clip, pairs=kept[clip.pairs]) for clip in clips]

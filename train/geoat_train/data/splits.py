@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from geoat_edge.errors import InputError
-from geoat_edge.outputs.rows import as_text, from_text
+from geoat_edge.core.errors import InputError
+from geoat_edge.sinks.files.rows import as_text, from_text
 from geoat_train.data.atbench import CLASS_LABELS
 from geoat_train.data.clips import Clip, Dataset, refuse_if_any, targets_of
 from geoat_train.data.labels import folded
@@ -77,11 +77,11 @@ def sites_of(clips: list[Clip]) -> np.ndarray:
 
     # A clip whose site is left blank joins a named one at its place.
     first: dict[Hashable, int] = {
-        clip.tags or clip.position: row for row, clip in enumerate(clips) if clip.site
+        clip.pairs or clip.position: row for row, clip in enumerate(clips) if clip.site
     }
     links = _spots(clips)
     for row, clip in enumerate(clips):
-        place = folded(clip.site or "") or clip.tags or clip.position
+        place = folded(clip.site or "") or clip.pairs or clip.position
         # A bus's recording passes through many sites, so a file is one only when nothing else is known.
         links += [
             (row, first.setdefault(key, row)) for key in (place or clip.path, ("sound", clip.digest or row))

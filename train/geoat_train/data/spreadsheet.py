@@ -10,8 +10,8 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from geoat_edge.errors import InputError, first_problem
-from geoat_edge.text import printable
+from geoat_edge.core.errors import InputError, first_problem
+from geoat_edge.core.text import printable
 from geoat_train.data.atbench import Located
 from geoat_train.data.clips import Clip
 

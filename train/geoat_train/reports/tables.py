@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from geoat_edge.text import printable
+from geoat_edge.core.text import printable
 
 CONDITIONS = {"test": "With place", "test_withheld": "Place withheld", "test_shuffled": "Place shuffled"}
 METRIC_NAMES = {

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
+from geoat_edge.maps.osm_pairs import SquareRule
 from geoat_edge.model.bundle import (
     CONTEXT,
     LOGITS,
@@ -27,7 +28,6 @@ from geoat_edge.model.starter.head import Head, classify
 from geoat_edge.model.starter.hearing import BANDWIDTH_HZ, FRONT_END
 from geoat_edge.model.starter.prior import prior_table
 from geoat_edge.model.starter.weights import REPOSITORY, REVISION, Weights, read_weights
-from geoat_edge.place.tags import SquareRule
 
 
 def build_starter(weights: Weights, head: Head, folder: Path, precisions: Collection[str]) -> Bundle:

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import platformdirs
 
-from geoat_edge.errors import InputError, ServiceError
-from geoat_edge.files import sync
+from geoat_edge.core.errors import InputError, ServiceError
+from geoat_edge.core.files import sync
 from geoat_edge.model.bundle import Bundle, Precision, open_bundle
 from geoat_edge.model.starter.weights import REPOSITORY, Weights, fetch_weights, read_weights
 from geoat_edge.model.tensorrt.libraries import has_tensorrt

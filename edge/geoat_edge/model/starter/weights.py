@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from geoat_edge.errors import ServiceError
-from geoat_edge.progress import progress_bar
+from geoat_edge.core.errors import ServiceError
+from geoat_edge.core.progress import progress_bar
 
 REPOSITORY = "laion/clap-htsat-fused"
 REVISION = "365dea6ef167def6676140ed93bbc43f84dabb28"

@@ -7,8 +7,8 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from geoat_edge.errors import ServiceError
-from geoat_edge.files import write_atomically
+from geoat_edge.core.errors import ServiceError
+from geoat_edge.core.files import write_atomically
 from geoat_edge.model.tensorrt.libraries import import_tensorrt, trt_logger
 
 # A Jetson's GPU shares its memory with the system, and the default is all of it.

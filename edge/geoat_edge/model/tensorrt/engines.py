@@ -6,14 +6,14 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from geoat_edge.errors import ServiceError
-from geoat_edge.files import write_atomically
+from geoat_edge.core.errors import ServiceError
+from geoat_edge.core.files import write_atomically
+from geoat_edge.core.settings import StateSettings
 from geoat_edge.model.backend import check_known_answer
 from geoat_edge.model.bundle import Bundle, Precision, graph_name
 from geoat_edge.model.tensorrt.builder import build_in_subprocess
 from geoat_edge.model.tensorrt.execution import TensorRtBackend
 from geoat_edge.model.tensorrt.libraries import gpu_name, import_tensorrt
-from geoat_edge.options import StateSettings
 
 log = logging.getLogger(__name__)
 

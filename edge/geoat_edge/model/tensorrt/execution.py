@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from geoat_edge.errors import ServiceError
+from geoat_edge.core.errors import ServiceError
 from geoat_edge.model.bundle import CONTEXT, LOGMEL, Precision
 from geoat_edge.model.tensorrt.libraries import checked, import_cuda, import_tensorrt, trt_logger
 

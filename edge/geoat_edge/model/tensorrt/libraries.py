@@ -6,7 +6,7 @@ import importlib.util
 from collections.abc import Callable
 from typing import Any
 
-from geoat_edge.errors import ServiceError
+from geoat_edge.core.errors import ServiceError
 
 OLDEST_TENSORRT = (10, 3)
 

@@ -1,0 +1,208 @@
+"""One connection to the broker, and the loop that makes the next.
+
+paho only speaks the protocol here. Its thread, queue and reconnects go unused, because they resend what
+the outbox also resends, hide why a connection failed, and end silently when a callback raises.
+"""
+
+import logging
+import random
+import select
+import socket
+import ssl
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import paho.mqtt.client as paho
+from paho.mqtt import MQTTException
+from paho.mqtt.enums import CallbackAPIVersion
+from paho.mqtt.reasoncodes import ReasonCode
+
+from geoat_edge.core.errors import GeoatError, ServiceError
+from geoat_edge.mqtt.credentials import chosen_broker, login, tls_context
+from geoat_edge.mqtt.settings import BrokerSettings
+
+log = logging.getLogger(__name__)
+
+# A timeout plus the longest pause stays under 30 s, the time within which a node recovers.
+CONNECT_TIMEOUT_S = 8.0
+LONGEST_PAUSE_S = 20.0
+FIRST_PAUSE_S = 0.5
+STEADY_AFTER_S = 30.0
+KEEPALIVE_S = 30
+MOST_IN_FLIGHT = 100
+LARGEST_PACKET = 268_435_455
+
+CREDENTIALS_ADVICE = "check --mqtt-user, the password and the client certificate"
+ADVICE = {
+    "Bad user name or password": CREDENTIALS_ADVICE,
+    "Not authorized": CREDENTIALS_ADVICE,
+    "Unsupported protocol version": "for a broker without MQTT 5, give --mqtt-version 3.1.1",
+}
+
+
+class Closed(ServiceError):
+    """The broker ended the connection, as opposed to falling silent."""
+
+
+class Outgoing(NamedTuple):
+    topic: str
+    payload: bytes
+    retain: bool = False
+
+    @property
+    def packet_size(self) -> int:
+        """Of its PUBLISH packet under MQTT 5, with the longest length field."""
+        return len(self.topic.encode()) + len(self.payload) + 10
+
+
+class Incoming(NamedTuple):
+    topic: str
+    payload: bytes
+    retained: bool
+
+
+class Traffic(NamedTuple):
+    answers: list[tuple[int, ReasonCode]]
+    """The broker's verdict on each publish or subscription, by packet id."""
+    messages: list[Incoming]
+
+
+class Connection:
+    """Open from construction until `close`. For one thread."""
+
+    def __init__(self, settings: BrokerSettings, client_id: str, will: Outgoing | None = None) -> None:
+        self.broker = chosen_broker(settings)
+        self._traffic = Traffic([], [])
+        self._verdict: ReasonCode | None = None
+        self._farewell = ""
+        self.most_in_flight = 20
+        self.largest_packet = LARGEST_PACKET
+        self._client = self._make_client(settings, client_id, will)
+        try:
+            self._open()
+        except BaseException:
+            self.close(keep_will=True)
+            raise
+
+    def publish(self, message: Outgoing) -> int:
+        return self._client.publish(message.topic, message.payload, qos=1, retain=message.retain).mid
+
+    def subscribe(self, topic: str) -> int | None:
+        return self._client.subscribe(topic)[1]
+
+    def exchange(self, timeout_s: float, wake: socket.socket | None = None) -> Traffic:
+        """Wait until the broker speaks or `wake` is readable. Raises once the connection is gone."""
+        if (link := self._client.socket()) is None:
+            raise Closed(f"{self.broker} closed the connection{self._farewell}")
+        poll = select.poll()
+        poll.register(link, select.POLLIN | (select.POLLOUT if self._client.want_write() else 0))
+        if wake:
+            poll.register(wake, select.POLLIN)
+        decrypted = hasattr(link, "pending") and link.pending()
+        poll.poll(0 if decrypted else max(timeout_s, 0) * 1000)
+        self._client.loop_read()
+        self._client.loop_write()
+        if self._client.socket():
+            self._client.loop_misc()
+            if not self._client.socket():
+                raise ServiceError(f"{self.broker} stopped answering")
+        traffic, self._traffic = self._traffic, Traffic([], [])
+        return traffic
+
+    def close(self, keep_will: bool = False) -> None:
+        """With `keep_will` the socket just closes, so that the broker publishes the last will."""
+        if not keep_will:
+            self._client.disconnect()
+        if link := self._client.socket():
+            link.close()
+        # The callbacks form a cycle, which would keep the TLS context until the next full collection.
+        del self._client
+
+    def _make_client(self, settings: BrokerSettings, client_id: str, will: Outgoing | None) -> paho.Client:
+        client = paho.Client(
+            CallbackAPIVersion.VERSION2,
+            client_id,
+            protocol=paho.MQTTv5 if settings.mqtt_version == "5" else paho.MQTTv311,
+            transport="websockets" if self.broker.websockets else "tcp",
+            reconnect_on_failure=False,
+        )
+        client.connect_timeout = CONNECT_TIMEOUT_S
+        client.max_inflight_messages = 0
+        client.username_pw_set(*login(settings))
+        if context := tls_context(settings):
+            client.tls_set_context(context)
+        if self.broker.websockets:
+            client.ws_set_options(self.broker.path)
+        if will:
+            client.will_set(will.topic, will.payload, qos=1, retain=will.retain)
+        client.on_connect = self._on_connect
+        client.on_disconnect = self._on_disconnect
+        client.on_publish = lambda _c, _u, packet, code, _p: self._traffic.answers.append((packet, code))
+        client.on_subscribe = lambda _c, _u, packet, codes, _p: self._traffic.answers.append(
+            (packet, codes[0])
+        )
+        client.on_message = lambda _c, _u, message: self._traffic.messages.append(
+            Incoming(message.topic, bytes(message.payload), message.retain)
+        )
+        return client
+
+    def _open(self) -> None:
+        try:
+            self._client.connect(self.broker.host, self.broker.port, KEEPALIVE_S)
+            deadline = time.monotonic() + CONNECT_TIMEOUT_S
+            while self._verdict is None:
+                if (left := deadline - time.monotonic()) <= 0:
+                    raise TimeoutError
+                self.exchange(left)
+        except (OSError, ValueError, MQTTException, Closed) as error:
+            raise ServiceError(f"cannot connect to {self.broker}: {self._explain(error)}") from None
+        if self._verdict.is_failure:
+            advice = ADVICE.get(str(self._verdict), "see the broker's log")
+            raise ServiceError(f"{self.broker} refused the connection ({self._verdict}); {advice}")
+
+    def _explain(self, error: Exception) -> str:
+        if isinstance(error, ssl.SSLCertVerificationError):
+            return (
+                f"its certificate is not trusted ({error.verify_message.rstrip('.')}); "
+                "check --mqtt-ca, the host name and this machine's clock"
+            )
+        if isinstance(error, socket.gaierror):
+            return f"the host name does not resolve ({error.strerror}); check it and the network"
+        if isinstance(error, TimeoutError):
+            return f"no answer within {CONNECT_TIMEOUT_S:g} s; check the network, the port and any firewall"
+        if isinstance(error, ConnectionRefusedError):
+            return "nothing listens there; check the port and that the broker runs"
+        if isinstance(error, OSError) and not isinstance(error, ConnectionError | ssl.SSLError):
+            return f"{error.strerror or error}; check the network"
+        also = "whether it wants --mqtt-cert" if self.broker.tls else "whether it wants TLS"
+        return f"it broke off the handshake; check that the port speaks {self.broker.scheme}://, and {also}"
+
+    def _on_connect(self, _client: Any, _data: Any, _flags: Any, verdict: ReasonCode, limits: Any) -> None:
+        self._verdict = verdict
+        if self._client.protocol == paho.MQTTv5:
+            self.most_in_flight = min(getattr(limits, "ReceiveMaximum", MOST_IN_FLIGHT), MOST_IN_FLIGHT)
+            self.largest_packet = getattr(limits, "MaximumPacketSize", LARGEST_PACKET)
+
+    def _on_disconnect(self, _client: Any, _data: Any, flags: Any, reason: ReasonCode, _more: Any) -> None:
+        if flags.is_disconnect_packet_from_server and reason.is_failure:
+            self._farewell = f" ({reason})"
+
+
+def keep_connected(session: Callable[[], None], report: Callable[[str], None], stop: threading.Event) -> None:
+    """Run `session` until it returns, with a growing, jittered pause after each failure."""
+    pause_s = FIRST_PAUSE_S
+    while not stop.is_set():
+        began = time.monotonic()
+        try:
+            return session()
+        except GeoatError as error:
+            report(str(error))
+        except Exception as error:
+            log.debug("the connection failed", exc_info=True)
+            report(f"the connection to the broker failed: {error!r}")
+        if time.monotonic() - began > STEADY_AFTER_S:
+            pause_s = FIRST_PAUSE_S
+        stop.wait(random.uniform(pause_s / 2, pause_s))
+        pause_s = min(2 * pause_s, LONGEST_PAUSE_S)

@@ -1,0 +1,214 @@
+"""Messages that the broker has not acknowledged yet.
+
+Only the outbox's own thread touches the disk, and never while it holds the lock. So a disk that is full,
+read-only or hung stops neither the pipeline nor the link: new messages wait in memory and go from there.
+"""
+
+import contextlib
+import logging
+import math
+import threading
+import time
+from collections.abc import Callable, Sequence
+
+from geoat_edge.core.messages import Delivery
+from geoat_edge.mqtt.connection import Outgoing
+from geoat_edge.mqtt.ledger import Ledger
+from geoat_edge.mqtt.store import Entry, Store, is_corruption
+
+log = logging.getLogger(__name__)
+
+COMMIT_WAIT_S = 1.0
+HUNG_AFTER_S = 5.0
+DISK_RETRY_S = 10.0
+READ_AHEAD = 500
+# Deletions ride with the next window's commit, unless this many pile up or no window comes.
+MOST_UNDELETED = 2000
+IDLE_COMMIT_S = 15.0
+DROPS_SHOWN_S = 3600.0
+
+
+class Outbox:
+    def __init__(self, store: Store, memory_bytes: float, on_ready: Callable[[], None]) -> None:
+        self._store, self._memory_bytes, self._on_ready = store, memory_bytes, on_ready
+        self._ledger = Ledger()
+        self._changed = threading.Condition()
+        self._rewinds = 0
+        self._busy_since: float | None = time.monotonic()
+        self._next_commit = 0.0
+        self._needs_opening, self._closing = True, False
+        self._disk_fault: str | None = None
+        self._corruption: str | None = None
+        self._drops_seen, self._last_drop = 0, -math.inf
+        self.counted = threading.Event()
+        """Set once what earlier processes left is counted, or has proved unreadable."""
+        self._thread = threading.Thread(target=self._serve_disk, name="outbox", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def close(self, timeout_s: float) -> None:
+        with self._changed:
+            self._closing = True
+            self._changed.notify_all()
+        self._thread.join(timeout_s)
+        if unsaved := len(self._ledger.unsaved):
+            log.error("%d messages are lost: neither the broker nor the disk took them", unsaved)
+
+    def put(self, messages: Sequence[Outgoing], ahead: bool) -> bool:
+        """True once all are on disk or acknowledged; False if they wait in memory for now."""
+        with self._changed:
+            if self._disk_problem():
+                self._ledger.limit_memory(self._memory_bytes)
+                self._notice_drops()
+            entries = self._ledger.add(messages, ahead)
+            self._changed.notify_all()
+            self._on_ready()
+
+            def safe() -> bool:
+                return not any(entry.key in self._ledger.unsaved for entry in entries)
+
+            self._changed.wait_for(lambda: safe() or self._disk_fault, COMMIT_WAIT_S - self._busy_s())
+            return safe()
+
+    def take(self) -> Entry | None:
+        with self._changed:
+            entry = self._ledger.take(disk_answers=self._busy_s() < HUNG_AFTER_S)
+            if self._read_is_due() or len(self._ledger.undeleted) >= MOST_UNDELETED:
+                self._changed.notify_all()
+            return entry
+
+    def acknowledge(self, key: int) -> None:
+        with self._changed:
+            if key in self._ledger.unsaved:  # `put` may be waiting for a commit that is no longer due
+                self._changed.notify_all()
+            self._ledger.acknowledge(key)
+
+    def refuse(self, key: int) -> None:
+        """Keep the message, but pass over it until `retry_refused`."""
+        with self._changed:
+            self._ledger.refuse(key)
+
+    def is_refused(self, key: int) -> bool:
+        return key in self._ledger.refused
+
+    def retry_refused(self) -> None:
+        with self._changed:
+            self._ledger.refused.clear()
+            self._ledger.read_again()
+            self._rewinds += 1
+            self._changed.notify_all()
+
+    def rewind(self) -> None:
+        """Offer again whatever was handed out on a connection that has ended."""
+        with self._changed:
+            self._ledger.rewind()
+            self._rewinds += 1
+            self._changed.notify_all()
+
+    def delivery(self, connected: bool, link_faults: list[str]) -> Delivery:
+        with self._changed:
+            ledger, disk_problem = self._ledger, self._disk_problem()
+            dropping = time.monotonic() - self._last_drop < DROPS_SHOWN_S
+            drops = f"the outbox has dropped {ledger.dropped} undelivered messages" if dropping else None
+            return Delivery(
+                connected=connected,
+                queued=ledger.queued,
+                refused=len(ledger.refused),
+                dropped=ledger.dropped,
+                durable=disk_problem is None,
+                faults=link_faults + [fault for fault in (disk_problem, self._corruption, drops) if fault],
+            )
+
+    def _busy_s(self) -> float:
+        return 0 if self._busy_since is None else time.monotonic() - self._busy_since
+
+    def _disk_problem(self) -> str | None:
+        if self._busy_s() > HUNG_AFTER_S:
+            return f"the disk of {self._store.path} does not answer; new messages wait in memory"
+        return self._disk_fault
+
+    def _notice_drops(self) -> None:
+        if self._ledger.dropped > self._drops_seen:
+            if time.monotonic() - self._last_drop > DROPS_SHOWN_S:
+                log.warning("the outbox is dropping undelivered messages; health counts them")
+            self._drops_seen, self._last_drop = self._ledger.dropped, time.monotonic()
+
+    def _read_is_due(self) -> bool:
+        return not self._ledger.read_all and len(self._ledger.backlog) < READ_AHEAD // 2
+
+    def _commit_is_due(self) -> bool:
+        urgent = self._ledger.unsaved or len(self._ledger.undeleted) >= MOST_UNDELETED
+        return time.monotonic() >= self._next_commit or bool(urgent and not self._disk_fault)
+
+    def _serve_disk(self) -> None:
+        closing = False
+        while not closing:
+            with self._changed:
+                self._busy_since = None
+                while not (self._closing or self._commit_is_due() or self._read_is_due()):
+                    self._changed.wait(self._next_commit - time.monotonic())
+                closing, commit, read = self._closing, self._commit_is_due(), self._read_is_due()
+                self._busy_since = time.monotonic()
+            if commit or closing:
+                self._attempt(self._commit)
+                self.counted.set()
+            if read and not closing:
+                self._attempt(self._read)
+            self._on_ready()
+        self._attempt(self._store.finish)
+
+    def _commit(self) -> None:
+        if self._needs_opening:
+            another_file = self._store.reopen()
+            with self._changed:
+                if another_file:
+                    self._ledger.change_file(self._store.count)
+                self._ledger.read_all = False
+        with self._changed:
+            added, removed = list(self._ledger.unsaved.values()), list(self._ledger.undeleted)
+        pushed_out = self._store.commit(added, removed)
+        if self._disk_fault:
+            log.info("the outbox is on disk again")
+        with self._changed:
+            self._ledger.was_committed(added, removed, pushed_out, self._store.count)
+            self._notice_drops()
+            self._needs_opening, self._disk_fault = False, None
+            self._next_commit = time.monotonic() + IDLE_COMMIT_S
+            self._changed.notify_all()
+
+    def _read(self) -> None:
+        with self._changed:
+            after_key, rewinds = self._ledger.read_up_to, self._rewinds
+        entries = []
+        try:
+            entries = self._store.read(after_key, READ_AHEAD)
+        finally:
+            with self._changed:
+                if rewinds == self._rewinds:
+                    self._ledger.was_read(entries)
+
+    def _attempt(self, work: Callable[[], None]) -> None:
+        try:
+            work()
+        except Exception as error:
+            self._needs_opening = True
+            if is_corruption(error) and self._set_aside(error):
+                return
+            reason = getattr(error, "strerror", None) or error
+            fault = f"cannot write {self._store.path} ({reason}); new messages wait in memory"
+            if fault != self._disk_fault:
+                log.warning("%s", fault)
+            with self._changed:
+                self._disk_fault, self._next_commit = fault, time.monotonic() + DISK_RETRY_S
+                self._changed.notify_all()
+
+    def _set_aside(self, error: Exception) -> bool:
+        """True if a new file can be started at once, which a card that corrupts every file must not get."""
+        with contextlib.suppress(OSError):
+            first = self._corruption is None
+            self._corruption = f"the outbox was corrupt ({error}) and is kept as {self._store.set_aside()}"
+            log.warning("%s", self._corruption)
+            self._next_commit = 0
+            return first
+        return False

@@ -1,0 +1,235 @@
+"""The outbox's SQLite file. For one thread."""
+
+import contextlib
+import os
+import secrets
+import sqlite3
+import time
+from collections.abc import Collection, Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from geoat_edge.core.errors import InputError
+from geoat_edge.mqtt.connection import Outgoing
+from geoat_edge.mqtt.settings import PublishSettings
+
+FORMAT = 1
+# Exclusive locking needs no shared-memory file, which a full disk could not hold. A short log is
+# soon overwritten in place, which spares the file system's journal. Small pages let most commits
+# touch a single block of the card.
+PRAGMAS = """
+PRAGMA locking_mode = EXCLUSIVE;
+PRAGMA page_size = 1024;
+PRAGMA journal_mode = WAL;
+PRAGMA synchronous = FULL;
+PRAGMA wal_autocheckpoint = 300;
+PRAGMA journal_size_limit = 1000000;
+PRAGMA secure_delete = FAST;
+PRAGMA temp_store = MEMORY;
+"""
+SCHEMA = f"""
+BEGIN;
+CREATE TABLE messages (
+    id INTEGER PRIMARY KEY, running_s REAL NOT NULL, topic TEXT NOT NULL, payload BLOB NOT NULL
+);
+PRAGMA user_version = {FORMAT};
+COMMIT;
+"""
+INSERT = "INSERT OR REPLACE INTO messages VALUES (?, ?, ?, ?)"
+
+
+class Entry(NamedTuple):
+    key: int
+    """Counts up from 0 in each process, with no need of the disk. What earlier ones left is negative."""
+    message: Outgoing
+
+
+def is_corruption(error: Exception) -> bool:
+    # Other failures have subclasses, and the error's code is only exposed from Python 3.11.
+    return type(error) is sqlite3.DatabaseError or str(error).startswith(("Could not decode", "no such"))
+
+
+class Store:
+    """The daemon's outbox, which drops its oldest messages at the limits."""
+
+    def __init__(self, settings: PublishSettings) -> None:
+        self._settings = settings
+        self.path = settings.state_dir / "outbox.sqlite"
+        self.count = 0
+        self._db: sqlite3.Connection | None = None
+        self._inode: int | None = None
+        self._first_id = 0
+        self._clock_offset_s = 0.0
+        self._usable = self._just_opened = False
+
+    def reopen(self) -> bool:
+        """True if the file is another than before, so that keys read earlier mean nothing."""
+        self.close()
+        self._settings.state_path(self.path.name)
+        if not self.path.exists():
+            self._inode = None
+            self.path.touch(mode=0o600)
+        self._db = _connect(self.path) if os.access(self.path, os.W_OK) else _connect_read_only(self.path)
+        if _format_of(self._db, self.path) == 0:
+            self._db.executescript(SCHEMA)
+        inode = self.path.stat().st_ino
+        if another := inode != self._inode:
+            self._take_stock()
+        self._inode, self._usable, self._just_opened = inode, True, True
+        return another
+
+    def read(self, after_key: int, most: int) -> list[Entry]:
+        if not self._usable:
+            return []
+        query = "SELECT id, topic, payload FROM messages WHERE id > ? ORDER BY id LIMIT ?"
+        rows = self.db.execute(query, (after_key + self._first_id, most))
+        return [Entry(row - self._first_id, Outgoing(topic, payload)) for row, topic, payload in rows]
+
+    def commit(self, add: Collection[Entry], remove: Iterable[int]) -> list[int]:
+        """One transaction. Returns the keys that the limits pushed out."""
+        if self.path.stat().st_ino != self._inode:
+            raise sqlite3.OperationalError("the file was replaced")
+        self._give_space_back()
+        now = self._running_s()
+        with self.db:
+            self.db.execute("BEGIN")
+            if self._just_opened:
+                # Writes a page, so that success means a working disk even with nothing to add.
+                self.db.execute(f"PRAGMA user_version = {FORMAT}")
+            gone = self._delete(key + self._first_id for key in remove)
+            self.db.executemany(
+                INSERT, ((key + self._first_id, now, message.topic, message.payload) for key, message in add)
+            )
+            dropped = self._drop_oldest()
+            count = self._recount() if self._just_opened else self.count + len(add) - gone - len(dropped)
+        self.count, self._just_opened = count, False
+        return [row - self._first_id for row in dropped]
+
+    def set_aside(self) -> Path:
+        """Rename a corrupt file and its log, before closing could write to them."""
+        aside = self.path.with_name(f"{self.path.name}.corrupt-{secrets.token_hex(4)}")
+        with contextlib.suppress(FileNotFoundError):
+            _log_of(self.path).rename(_log_of(aside))
+        self.path.rename(aside)
+        self.close()
+        self.count = 0
+        return aside
+
+    def close(self) -> None:
+        self._usable = False
+        if self._db:
+            self._db.close()
+            self._db = None
+
+    def finish(self) -> None:
+        self.close()
+
+    @property
+    def db(self) -> sqlite3.Connection:
+        if self._db is None:
+            raise sqlite3.OperationalError("it is not open")
+        return self._db
+
+    def _take_stock(self) -> None:
+        last = self.db.execute("SELECT id, running_s FROM messages ORDER BY id DESC LIMIT 1").fetchone()
+        last_id, running_s = last or (0, 0.0)
+        # Adding keeps this file's keys apart from those of any file before it.
+        self._first_id += last_id + 1
+        self._clock_offset_s = running_s - time.monotonic()
+        self.count = self._recount()
+
+    def _running_s(self) -> float:
+        """Age is time that the node has run, since a step of the wall clock must not expire anything."""
+        return time.monotonic() + self._clock_offset_s
+
+    def _drop_oldest(self) -> list[int]:
+        expiry_s = self._running_s() - self._settings.outbox_days * 86400
+        dropped = []
+        while oldest := self.db.execute("SELECT id, running_s FROM messages ORDER BY id LIMIT 1").fetchone():
+            used_bytes = self._bytes_in("page_count") - self._bytes_in("freelist_count")
+            if oldest[1] >= expiry_s and used_bytes <= self._settings.outbox_mb * 1e6:
+                break
+            self._delete([oldest[0]])
+            dropped.append(oldest[0])
+        return dropped
+
+    def _give_space_back(self) -> None:
+        if self.count < 100 and self._bytes_in("freelist_count") > 1e6:
+            self.db.execute("VACUUM")
+
+    def _delete(self, rows: Iterable[int]) -> int:
+        return self.db.executemany("DELETE FROM messages WHERE id = ?", ((row,) for row in rows)).rowcount
+
+    def _recount(self) -> int:
+        return self.db.execute("SELECT count(*) FROM messages").fetchone()[0]
+
+    def _bytes_in(self, pages: str) -> int:
+        count, size = (self.db.execute(f"PRAGMA {name}").fetchone()[0] for name in (pages, "page_size"))
+        return count * size
+
+
+class ReplayStore(Store):
+    """A file for one replay, without limits, which takes over what finished replays have left."""
+
+    def __init__(self, settings: PublishSettings) -> None:
+        super().__init__(settings)
+        self.path = settings.state_dir / f"replay-outbox-{secrets.token_hex(4)}.sqlite"
+
+    def finish(self) -> None:
+        if self._usable and self.count == 0:
+            _remove(self.path)
+        self.close()
+
+    def _take_stock(self) -> None:
+        for path in sorted(set(self.path.parent.glob("replay-outbox-*.sqlite")) - {self.path}):
+            # A file that is locked belongs to a running replay; one that is unusable stays as it is.
+            with contextlib.suppress(sqlite3.Error, OSError, InputError):
+                self._take_over(path)
+        super()._take_stock()
+
+    def _take_over(self, path: Path) -> None:
+        with contextlib.closing(_connect(path, patience_s=0)) as other:
+            _format_of(other, path)
+            with self.db:
+                self.db.execute("BEGIN")
+                rows = other.execute("SELECT NULL, 0, topic, payload FROM messages ORDER BY id")
+                self.db.executemany(INSERT, rows)
+            _remove(path)
+
+    def _drop_oldest(self) -> list[int]:
+        return []
+
+
+def _connect(path: Path, patience_s: float = 1) -> sqlite3.Connection:
+    db = sqlite3.connect(f"{path.absolute().as_uri()}?mode=rw", patience_s, isolation_level=None, uri=True)
+    try:
+        db.executescript(PRAGMAS)
+    except sqlite3.Error:
+        db.close()
+        raise
+    return db
+
+
+def _connect_read_only(path: Path) -> sqlite3.Connection:
+    # `immutable` would overlook the log, which holds the newest messages after a power cut.
+    mode = "mode=ro&vfs=unix-none" if _log_of(path).exists() else "immutable=1"
+    db = sqlite3.connect(f"{path.absolute().as_uri()}?{mode}", isolation_level=None, uri=True)
+    db.execute("PRAGMA locking_mode = EXCLUSIVE")
+    return db
+
+
+def _format_of(db: sqlite3.Connection, path: Path) -> int:
+    if (found := db.execute("PRAGMA user_version").fetchone()[0]) > FORMAT:
+        raise InputError(
+            f"{path.name} has format {found}, from a newer geoat; this one reads format {FORMAT}"
+        )
+    return found
+
+
+def _log_of(path: Path) -> Path:
+    return path.with_name(f"{path.name}-wal")
+
+
+def _remove(path: Path) -> None:
+    path.unlink()
+    _log_of(path).unlink(missing_ok=True)
