@@ -24,7 +24,8 @@ def coarsened(position: Position, cell_m: float) -> Position:
     """The centre of the position's cell. The grid is fixed, so averaging records reveals nothing more."""
     lat = _cell_centre(position.lat, 90, 180 * METRES_PER_DEGREE / cell_m)
     lon = _cell_centre(position.lon, 180, 360 * METRES_PER_DEGREE * math.cos(math.radians(lat)) / cell_m)
-    return position.model_copy(update={"lat": lat, "lon": lon})
+    # Built afresh: speeds would add up to the way along a street, and accuracy varies with the place.
+    return Position(lat=lat, lon=lon, source=position.source, age_s=position.age_s)
 
 
 def _cell_centre(degrees: float, limit: float, cells: float) -> float:

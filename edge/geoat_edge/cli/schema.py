@@ -9,6 +9,7 @@ import typer
 class Topic(str, Enum):
     windows = "windows"
     events = "events"
+    alerts = "alerts"
     health = "health"
 
 

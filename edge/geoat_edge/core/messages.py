@@ -20,8 +20,9 @@ Time = Annotated[
 ]
 Clock = Literal["ntp", "gps", "file", "given", "unsynced"]
 ContextState = Literal["fresh", "stale", "none"]
-Flag = Literal["dead", "stuck", "clipped", "gap"]
+Flag = Literal["dead", "stuck", "clipped", "gap", "faint"]
 LevelUnit = Literal["dBFS", "dB SPL"]
+EndReason = Literal["ceased", "hours", "no_input", "rule_changed", "stopped", "crash"]
 
 
 def is_deaf(flags: Container[str]) -> bool:
@@ -46,6 +47,10 @@ class Position(Message):
     lon: float = Field(ge=-180, le=180)
     source: Literal["gps", "fixed", "track", "file"]
     age_s: float | None = Field(default=None, description="Seconds to the fix; null for a fixed position.")
+    speed_m_s: float | None = Field(default=None, exclude_if=_absent, description="Over the ground.")
+    accuracy_m: float | None = Field(
+        default=None, exclude_if=_absent, description="The receiver's estimate of its horizontal error."
+    )
 
 
 class Tag(Message):
@@ -62,6 +67,9 @@ class Level(Message):
     LCpeak: float
     LA10: float
     LA90: float
+    LAeq_1s: list[float] | None = Field(
+        default=None, exclude_if=_absent, description="The LAeq of each second, to 0.1 dB."
+    )
     bands: dict[str, float] | None = Field(
         default=None, exclude_if=_absent, description="Unweighted third-octave Leq by nominal centre in Hz."
     )
@@ -106,6 +114,27 @@ class Event(Versioned):
     offset_s: float | None = Field(default=None, exclude_if=_absent)
 
 
+class Alert(Versioned):
+    """A rule began or ceased to hold. An end tells of the whole alert, a start of what raised it."""
+
+    id: str = Field(description="A start and its end differ only in the last part, which is the state.")
+    node: str
+    rule: str
+    state: Literal["start", "end"]
+    time: Time | None = Field(description="When the state changed, however late the message comes.")
+    start: Time | None = Field(description="When the sound that raised the alert began.")
+    duration_s: float = Field(description="Of the sound so far.")
+    clock: Clock
+    position: Position | None
+    tags: list[Tag] = Field(description="The classes heard, each with its highest score.")
+    unit: LevelUnit
+    LAeq: float
+    LAFmax: float
+    reason: EndReason | None = Field(default=None, exclude_if=_absent, description="Why it ended.")
+    file: str | None = Field(default=None, exclude_if=_absent)
+    offset_s: float | None = Field(default=None, exclude_if=_absent)
+
+
 class Fault(Message):
     """One thing that is wrong with a node."""
 
@@ -123,6 +152,28 @@ class Delivery(Message):
     dropped: int = Field(description="Messages given up because the outbox was too old or too full.")
     durable: bool = Field(description="False while the disk fails and new messages wait in memory.")
     faults: list[str]
+
+
+class Input(Message):
+    """What the node listens to."""
+
+    name: str = Field(description="The microphone's name, or a stream's URL without its secrets.")
+    channel: int = Field(description="Counted from 1.")
+
+
+class Calibration(Message):
+    """What turns dBFS into dB SPL."""
+
+    offset_db: float
+    origin: Literal["calibrator", "typed"]
+    time: Time | None = Field(default=None, description="Null for an offset from the settings.")
+
+
+class Privacy(Message):
+    """What the node keeps out of its messages."""
+
+    withhold: list[str]
+    coarsen: float | None = Field(description="The width of a position's cell, in metres.")
 
 
 class Health(Versioned):
@@ -148,3 +199,9 @@ class Health(Versioned):
     delivery: Delivery | None
     memory_mb: float
     temperature_c: float | None
+    fault_details: list[Fault] = Field(default=[], description="`faults`, each with its code and start.")
+    microphone: Input | None = None
+    calibration: Calibration | None = None
+    privacy: Privacy | None = None
+    config_digest: str | None = Field(default=None, description="Equal on nodes that are set up alike.")
+    alerts: list[str] = Field(default=[], description="The rules that hold now.")

@@ -2,9 +2,9 @@
 
 import json
 
-from geoat_edge.core.messages import Event, Health, Message, Record
+from geoat_edge.core.messages import Alert, Event, Health, Message, Record
 
-MESSAGES: dict[str, type[Message]] = {"windows": Record, "events": Event, "health": Health}
+MESSAGES: dict[str, type[Message]] = {"windows": Record, "events": Event, "alerts": Alert, "health": Health}
 
 
 def schema_text(topic: str) -> str:

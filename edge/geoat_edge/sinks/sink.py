@@ -1,21 +1,33 @@
 """The far end of the pipeline."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from geoat_edge.core.messages import Event, Health, Record
+from geoat_edge.core.messages import Alert, Event, Health, Record
+from geoat_edge.sources.source import Window
 
 
 @dataclass(frozen=True)
 class Findings:
-    """What one window brought, as it is published. Events can also end without a window."""
+    """What one window brought, as it is published. Events and alerts can also end without a window."""
 
     record: Record | None = None
     events: Sequence[Event] = ()
+    alerts: Sequence[Alert] = ()
+
+
+@dataclass(frozen=True)
+class Sound:
+    """A window with the score of every class, the withheld ones too."""
+
+    window: Window
+    scores: Mapping[str, float]
 
 
 class Sink:
     """A context manager that overrides what it needs. While the node runs, no method waits for a network."""
+
+    wants_sound = False
 
     def __enter__(self) -> "Sink":
         return self
@@ -26,8 +38,14 @@ class Sink:
     def take(self, findings: Findings) -> None:
         pass
 
+    def take_sound(self, sound: Sound, findings: Findings) -> None:
+        """After `take`, and only with `wants_sound`."""
+
     def take_health(self, health: Health) -> None:
         pass
 
     def take_labels(self, labels: Sequence[str]) -> None:
-        """The classes that records may name: at the start, and when they change."""
+        """The classes that records may name: before the first window, and when they change."""
+
+    def take_rules(self, names: Sequence[str]) -> None:
+        """The rules that alerts may name: before the first window, and when they change."""

@@ -20,6 +20,7 @@ EVENT_COLUMNS = [
 
 def flatten(message: Record | Event) -> dict[str, Any]:
     row: dict[str, Any] = {}
+    seconds = None
     for name, value in message.model_dump(mode="json").items():
         if name == "position":
             row |= {column: value and value[key] for column, key in _POSITION.items()}
@@ -30,6 +31,7 @@ def flatten(message: Record | Event) -> dict[str, Any]:
             row["flags"] = _join(value)
         elif name == "level":
             bands = value.pop("bands", None)
+            seconds = value.pop("LAeq_1s", None)
             row |= value
             # Every band has a column, since the next file may have a higher rate.
             row |= {} if bands is None else {f"LZeq_{band}Hz": bands.get(band) for band in BANDS}
@@ -37,6 +39,10 @@ def flatten(message: Record | Event) -> dict[str, Any]:
             row |= {f"score_{label}": score for label, score in value.items()}
         else:
             row[name] = value
+    # Last, so that the columns before them keep their places.
+    if isinstance(message, Record):
+        row["LAeq_1s"] = _join(seconds or ())
+        row |= {name: getattr(message.position, name, None) for name in ("speed_m_s", "accuracy_m")}
     return row
 
 
