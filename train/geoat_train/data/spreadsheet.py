@@ -11,14 +11,13 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from geoat_edge.core.errors import InputError, first_problem
+from geoat_edge.core.tables import column_name, find_header
 from geoat_edge.core.text import printable
 from geoat_train.data.atbench import Located
 from geoat_train.data.clips import Clip
 
 log = logging.getLogger(__name__)
 
-_DELIMITERS = ",;\t|"
-_HEADER_LINES = 20  # titles and notes may stand above the header
 _SYNONYMS = {
     "filename": "file", "file_name": "file", "path": "file", "label": "labels", "class_name": "labels",
     "lat": "latitude", "lon": "longitude", "lng": "longitude", "long": "longitude",
@@ -38,8 +37,10 @@ def read_rows(
         lines = io.StringIO(path.read_text(encoding="utf-8-sig")).readlines()
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text; save it as CSV UTF-8") from None
+    if not (found := find_header(lines, needed, _column)):
+        raise InputError(f"{path}: found no header row that names {' and '.join(needed)}")
+    delimiter, header, start = found.delimiter, found.columns, found.lines_above + 1
     try:
-        start, delimiter, header = _find_header(path, lines, needed)
         if repeated := [name for name in wanted if header.count(name) > 1]:
             raise InputError(f"{path}: it has more than one column for {repeated[0]}")
         if ignored := [name for name in header if name and name not in wanted]:
@@ -84,21 +85,8 @@ def _quotes_close(lines: list[str], delimiter: str) -> bool:
 
 
 def _column(title: str) -> str:
-    name = re.sub(r"[\s-]+", "_", title.strip().lower())
+    name = column_name(title)
     return _SYNONYMS.get(name, name)
-
-
-def _find_header(path: Path, lines: list[str], needed: tuple[str, ...]) -> tuple[int, str, list[str]]:
-    for number, line in enumerate(lines[:_HEADER_LINES], start=1):
-        for delimiter in _DELIMITERS:
-            header = [
-                _column(cell) for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-            ]
-            if all(name in header for name in needed):
-                while not header[-1]:
-                    header.pop()
-                return number, delimiter, header
-    raise InputError(f"{path}: found no header row that names {' and '.join(needed)}")
 
 
 def _names(cell: str) -> frozenset[str]:
