@@ -79,6 +79,12 @@ def test_an_engine_gives_the_scores_of_the_cpu(gpu, settings):
     assert_same_scores(tagger, load_tagger(settings("cpu")))
 
 
+def test_the_builder_imports_nothing_from_the_working_folder(gpu, settings, tmp_path, monkeypatch):
+    (tmp_path / "signal.py").write_text("raise SystemExit('my own script')")
+    monkeypatch.chdir(tmp_path)
+    assert load_tagger(settings("tensorrt")).backend.name == "tensorrt-fp16"
+
+
 def test_a_window_is_one_graph_launch_and_allocates_nothing(gpu, builds, settings):
     tagger = load_tagger(settings("tensorrt"))
     gpu.calls.clear()

@@ -7,10 +7,12 @@ import contextlib
 import os
 import pickle
 import pkgutil
+import signal
 import subprocess
 import sys
 import threading
 import time
+from collections.abc import Callable
 from typing import Any
 
 from geoat_edge.core.errors import GeoatError, ServiceError
@@ -35,6 +37,28 @@ def child_main() -> None:
     _, parent, function, *arguments = sys.argv
     threading.Thread(target=_end_with, args=[int(parent)], daemon=True).start()
     pkgutil.resolve_name(function)(*arguments)
+
+
+def run_child(function: str, *arguments: str, interrupted: Callable[[], bool] = lambda: False) -> bytes:
+    """The child's stdout. Raises ServiceError with its last words, or InterruptedError once told to."""
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with start_child(function, *arguments, **pipes) as process:
+        try:
+            output, complaints = _wait(process, interrupted)
+        finally:
+            process.kill()
+    if process.returncode < 0:
+        raise ServiceError(f"it died of {signal.Signals(-process.returncode).name}; memory may have run out")
+    if process.returncode:
+        raise ServiceError(complaints.decode(errors="replace").strip().rpartition("\n")[2])
+    return output
+
+
+def _wait(process: subprocess.Popen[bytes], interrupted: Callable[[], bool]) -> tuple[bytes, bytes]:
+    while not interrupted():
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            return process.communicate(timeout=0.5)
+    raise InterruptedError
 
 
 class Worker:

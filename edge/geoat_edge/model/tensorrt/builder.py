@@ -1,14 +1,13 @@
 """ONNX graph to TensorRT engine. It runs as a process of its own, which can be stopped and may crash."""
 
 import os
-import signal
-import subprocess
 import sys
 from collections.abc import Callable
 from pathlib import Path
 
 from geoat_edge.core.errors import ServiceError
 from geoat_edge.core.files import write_atomically
+from geoat_edge.core.processes import run_child
 from geoat_edge.model.tensorrt.libraries import import_tensorrt, trt_logger
 
 # A Jetson's GPU shares its memory with the system, and the default is all of it.
@@ -40,28 +39,10 @@ def build_engine(graph: Path, timing_cache: Path) -> bytes:
 
 def build_in_subprocess(graph: Path, timing_cache: Path, interrupted: Callable[[], bool]) -> bytes:
     """Raises InterruptedError soon after `interrupted()` turns true."""
-    command = [sys.executable, "-m", __name__, str(graph), str(timing_cache)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
-        try:
-            engine, complaints = _wait(process, interrupted)
-        finally:
-            process.kill()
-    if process.returncode == 0:
-        return engine
-    if process.returncode < 0:
-        reason = f"the builder died of {signal.Signals(-process.returncode).name}; memory may have run out"
-    else:
-        reason = complaints.decode(errors="replace").strip().rpartition("\n")[2]
-    raise ServiceError(f"TensorRT built no engine from {graph}: {reason}")
-
-
-def _wait(process: subprocess.Popen[bytes], interrupted: Callable[[], bool]) -> tuple[bytes, bytes]:
-    while not interrupted():
-        try:
-            return process.communicate(timeout=0.5)
-        except subprocess.TimeoutExpired:
-            continue
-    raise InterruptedError("the engine build was stopped")
+    try:
+        return run_child(f"{__name__}:_main", str(graph), str(timing_cache), interrupted=interrupted)
+    except ServiceError as error:
+        raise ServiceError(f"TensorRT built no engine from {graph}: {error}") from None
 
 
 def _main(graph: str, timing_cache: str) -> None:
@@ -73,7 +54,3 @@ def _main(graph: str, timing_cache: str) -> None:
             output.write(build_engine(Path(graph), Path(timing_cache)))
         except ServiceError as error:
             sys.exit(str(error))
-
-
-if __name__ == "__main__":
-    _main(*sys.argv[1:])
