@@ -1,4 +1,4 @@
-"""The 28 classes of Geo-ATBench, spelt and grouped as in its published files."""
+"""The 28 classes of Geo-ATBench, spelt and grouped as in its files, and those of the built-in models."""
 
 COARSE_GROUPS: dict[str, tuple[str, ...]] = {
     "Natural Sounds": (
@@ -14,3 +14,9 @@ COARSE_GROUPS: dict[str, tuple[str, ...]] = {
 }  # fmt: skip
 
 LABELS: tuple[str, ...] = tuple(label for group in COARSE_GROUPS.values() for label in group)
+
+# The built-in models also tag what residents complain about.
+STREET_LABELS: tuple[str, ...] = ("Road traffic", "Motorcycle", "Construction", "Alarm", "Ventilation")
+BUILT_IN_LABELS: tuple[str, ...] = (*LABELS, *STREET_LABELS)
+# Each of these is also Road traffic.
+ROAD_VEHICLES: tuple[str, ...] = ("Car", "Bus", "Truck", "Motorcycle")
