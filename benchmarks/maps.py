@@ -95,7 +95,7 @@ def geoat_look_ups(pack, copies):
     from geoat_edge.maps.surroundings import Surroundings
 
     rule = SquareRule()
-    with Surroundings(MapSettings(map=pack, state_dir=pack.parent, overpass="off"), live=True) as place:
+    with Surroundings(MapSettings(map=pack, state_dir=pack.parent, overpass="off")) as place:
         return time_look_ups(
             lambda lat, lon: place.at(Position(lat=lat, lon=lon, source="gps"), rule).pairs, copies
         )

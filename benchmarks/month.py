@@ -19,10 +19,11 @@ from unittest import mock
 import psutil
 
 from geoat_edge.audio.windows import LiveWindow
+from geoat_edge.core.faults import FaultRegister
 from geoat_edge.core.messages import WINDOW_S, Position
 from geoat_edge.daemon.health import Parts
 from geoat_edge.daemon.node import Node
-from geoat_edge.maps.surroundings import Surroundings
+from geoat_edge.maps.background import BackgroundSurroundings
 from geoat_edge.model.live import LiveModel
 from geoat_edge.settings import RunSettings
 from geoat_edge.sinks.broker import Publisher
@@ -61,7 +62,7 @@ def drive(values, days, pipe):
     settings, bus, real_time = RunSettings(**values), Bus(), time.time
     with (
         mock.patch("time.time", lambda: real_time() + bus.seconds),
-        Surroundings(settings, live=True) as surroundings,
+        BackgroundSurroundings(settings, FaultRegister()) as surroundings,
         LiveModel(settings) as model,
         Publisher(settings, ["Low", "High"], live=True) as publisher,
     ):

@@ -70,7 +70,7 @@ def map_squares() -> list[frozenset[str]]:
         box = open_map(extract, StateSettings()).bounds
         north = RULE.side_m / METRES_PER_DEGREE
         east = north / math.cos(math.radians(box.north))
-        with Surroundings(MapSettings(map=extract), live=False) as surroundings:
+        with Surroundings(MapSettings(map=extract)) as surroundings:
             for lat in np.arange(box.south + north / 2, box.north, north):
                 for lon in np.arange(box.west + east / 2, box.east, east):
                     pairs = surroundings.at(Position(lat=lat, lon=lon, source="fixed"), RULE).pairs

@@ -5,9 +5,10 @@ import time
 from types import SimpleNamespace
 
 from geoat_edge.audio.windows import LiveWindow
+from geoat_edge.core.faults import FaultRegister
 from geoat_edge.daemon import node
 from geoat_edge.daemon.health import Parts
-from geoat_edge.maps.surroundings import Surroundings
+from geoat_edge.maps.background import BackgroundSurroundings
 from geoat_edge.model.loading import load_tagger
 from geoat_edge.settings import RunSettings
 from tests.support.tiny_bundle import LOW_HZ, make_tiny_bundle, tone
@@ -21,7 +22,9 @@ def make_node(settings, current_tagger, waiting=()):
     windows = iter(waiting)
     microphone = SimpleNamespace(fault=None, stop=int, next_window=lambda _: next(windows, None))
     model = SimpleNamespace(tagger=current_tagger)
-    return node.Node(settings, Parts(microphone, None, Surroundings(settings, live=True), model, None))
+    return node.Node(
+        settings, Parts(microphone, None, BackgroundSurroundings(settings, FaultRegister()), model, None)
+    )
 
 
 def test_an_update_that_renames_a_withheld_class_is_not_used(tmp_path, tiny_model, capsys):

@@ -12,10 +12,12 @@ import psutil
 import pytest
 
 from geoat_edge.core.errors import ServiceError
+from geoat_edge.core.faults import FaultRegister
 from geoat_edge.maps import fetching, overpass_client, tile_cache
+from geoat_edge.maps.background import BackgroundSurroundings
 from geoat_edge.maps.grid import Cell
-from geoat_edge.maps.settings import MapSettings
-from geoat_edge.maps.surroundings import Place, Surroundings
+from geoat_edge.maps.settings import NO_MAP, MapSettings
+from geoat_edge.maps.surroundings import Place
 from geoat_edge.maps.tile import Tile
 from geoat_edge.maps.tile_cache import TileCache
 from tests.maps.drawing import CENTRE, look, one_node
@@ -84,7 +86,7 @@ def test_an_expired_tile_is_fetched_again(surroundings, server, state):
 
 
 @pytest.mark.parametrize("name", ERROR_REPLIES)
-def test_a_recorded_error_leaves_the_cache_unharmed(surroundings, server, state, name, monkeypatch):
+def test_a_recorded_error_leaves_the_cache_unharmed(surroundings, server, state, name, monkeypatch, caplog):
     def contents():
         return {path: (path.read_bytes(), path.stat().st_mtime) for path in tile_files(state)}
 
@@ -95,7 +97,7 @@ def test_a_recorded_error_leaves_the_cache_unharmed(surroundings, server, state,
     monkeypatch.setattr(TileCache, "is_stale", lambda *_: True)
     before, server.always = contents(), error
     assert look(store) == STALE
-    assert ERROR_REPLIES[name] in store.faults()[0]
+    assert ERROR_REPLIES[name] in caplog.text
     with pytest.raises(ServiceError, match=ERROR_REPLIES[name]):
         look(surroundings(overpass=server.url), NEXT_TILE)
     assert contents() == before
@@ -199,10 +201,20 @@ def test_a_moving_node_has_the_next_tile_before_it_needs_it(surroundings, server
     assert server.most_at_once == 1
 
 
+def test_without_a_map_the_daemon_says_once_how_to_give_one(surroundings, server, state, caplog):
+    caplog.set_level("INFO")
+    store = surroundings(overpass=None, live=True)
+    assert (look(store).state, store.faults()) == ("none", [NO_MAP])
+    assert caplog.text.count("--map") == 1
+    assert surroundings(overpass="off", live=True).faults() == []
+    look(surroundings(overpass=server.url))
+    assert (look(store), store.faults()) == (FRESH, [])
+
+
 def test_closing_ends_a_request_that_hangs(server, state):
     before = set(psutil.Process().children())
     server.hang()
-    with Surroundings(MapSettings(state_dir=state, overpass=server.url), live=True) as store:
+    with BackgroundSurroundings(MapSettings(state_dir=state, overpass=server.url), FaultRegister()) as store:
         wait_until(lambda: look(store) and server.requests)
     assert set(psutil.Process().children()) <= before
 
@@ -261,7 +273,7 @@ def test_a_read_that_hangs_holds_up_no_window(surroundings, server, state, monke
     store = surroundings(live=True)
     assert look(store) == FRESH
     with monkeypatch.context() as patch:
-        patch.setattr("geoat_edge.maps.surroundings.PATIENCE_S", 0.1)
+        patch.setattr("geoat_edge.maps.background.PATIENCE_S", 0.1)
         assert look(store, NEXT_TILE).state == "none"
     assert look(store) == STALE
     assert store.faults() == ["the disk that holds the map does not answer"]
@@ -271,7 +283,7 @@ def test_a_read_that_hangs_holds_up_no_window(surroundings, server, state, monke
 
 def test_a_long_journey_stays_within_the_caps_on_disk_and_in_memory(state, monkeypatch):
     monkeypatch.setattr(tile_cache, "MEMORY_BYTES", 100_000)
-    cache = TileCache(MapSettings(state_dir=state, map_cache_mb=0.1))
+    cache = TileCache(MapSettings(state_dir=state, map_cache_mb=0.1), FaultRegister())
     tile = Tile.of(["railway=tram"], np.zeros((3, 1000)), np.zeros((3, 0)))
     for column in range(60):
         cache.put(Cell(0, column), tile)

@@ -65,7 +65,7 @@ def test_build_replaces_a_pack_only_when_forced_and_only_with_a_whole_one(town, 
         ([*HERE, "--overpass", "example"], "URL such as", 2),
         ([*HERE, "--map", "absent.osm"], "absent.osm: No such file", 1),
         ([*HERE, "--map", "page.osm.pbf"], "not a readable OpenStreetMap extract", 1),
-        (HERE, "give --map or --overpass", 1),
+        (HERE, "give --map an OpenStreetMap extract", 1),
         (["--position", "20.01,10.01", "--map", "town.geoatmap"], "nothing around this position", 1),
     ],
 )

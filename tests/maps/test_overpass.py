@@ -7,7 +7,7 @@ import ssl
 import pytest
 
 from geoat_edge.core.errors import ServiceError
-from geoat_edge.maps import http_post
+from geoat_edge.maps import overpass
 from geoat_edge.maps.grid import Box, Cell
 from geoat_edge.maps.overpass import download_tile, tile_query
 from geoat_edge.maps.overpass_client import Declined, OverpassClient, Unreachable
@@ -114,9 +114,19 @@ def test_status_200_is_not_yet_a_tile(server, body):
 
 
 def test_a_reply_that_unpacks_past_the_limit_is_refused(server, monkeypatch):
-    monkeypatch.setattr(http_post, "MAX_REPLY_BYTES", 10**6)
+    monkeypatch.setattr(overpass, "MAX_REPLY_BYTES", 10**6)
     with pytest.raises(Declined, match="over 1 MB"):
         download(server, Reply(b" " * 10**7))
+
+
+def test_a_tile_by_a_great_lake_is_asked_for_again_with_its_shore_cropped(server, monkeypatch):
+    monkeypatch.setattr(overpass, "MAX_REPLY_BYTES", 10**6)
+    shore = [None, *({"lat": CENTRE[0], "lon": CENTRE[1] + east} for east in (-0.1, 0.1)), None]
+    members = [{"type": "way", "ref": 1, "role": "outer", "geometry": shore}, {"type": "way", "ref": 2}]
+    lake = {"type": "relation", "id": 1, "members": members, "tags": {"natural": "water"}}
+    server.queued = [Reply(b" " * 10**7), elements_reply([lake, CAFE])]
+    assert download_tile(server.url, CELL).pairs_in(MIDDLE, True) == ["amenity=cafe", "natural=water"]
+    assert "out geom(10.00,20.00,10.02,20.02);" in server.requests[1].query
 
 
 @pytest.mark.parametrize("compresses", [True, False])
@@ -128,7 +138,7 @@ def test_a_broken_connection_is_not_blamed_on_the_server(server, sent_bytes, com
 
 
 def test_a_link_that_swallows_packets_is_given_up_early_but_a_slow_server_is_not(server, monkeypatch):
-    monkeypatch.setattr(http_post, "CONNECT_TIMEOUT_S", 0.5)
+    monkeypatch.setattr(overpass, "CONNECT_TIMEOUT_S", 0.5)
     # The kernel ignores further connections while one waits in the backlog.
     with (
         socket.create_server(("127.0.0.1", 0), backlog=0) as full,

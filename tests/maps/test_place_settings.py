@@ -53,12 +53,11 @@ def test_a_bad_position_names_the_cause(written, cause):
         parse_position(written)
 
 
-def test_only_the_daemon_without_a_map_goes_online_unasked_and_over_https():
-    assert MapSettings().overpass_url(live=True) == PUBLIC_OVERPASS
+def test_no_server_is_asked_unless_it_is_named_and_the_public_one_over_https():
+    assert MapSettings().overpass_url is None
+    assert MapSettings(overpass=" OFF").overpass_url is None
+    assert MapSettings(overpass="public").overpass_url == PUBLIC_OVERPASS
     assert PUBLIC_OVERPASS.startswith("https://")
-    assert MapSettings().overpass_url(live=False) is None
-    assert MapSettings(map="city.osm").overpass_url(live=True) is None
-    assert MapSettings(overpass=" OFF").overpass_url(live=True) is None
 
 
 def test_a_bare_server_gets_the_usual_path():

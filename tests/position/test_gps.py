@@ -8,6 +8,7 @@ from datetime import datetime, timezone
 
 import pytest
 
+from geoat_edge.core.faults import FaultRegister
 from geoat_edge.maps.grid import distance_m
 from geoat_edge.position import fixes, gps
 from geoat_edge.position.fixes import FixHistory
@@ -21,6 +22,13 @@ HELSINKI, SANTIAGO = (60.1699, 24.9384), (-33.4489, -70.6693)
 UTC_2026 = datetime(2026, 6, 1, tzinfo=timezone.utc)
 
 
+def connect(address):
+    faults = FaultRegister()
+    client = Gps(GpsSettings(gpsd=address), faults)
+    client.faults = lambda: [fault.text for fault in faults.active()]
+    return client
+
+
 @pytest.fixture
 def gpsd():
     with Gpsd() as server:
@@ -29,7 +37,7 @@ def gpsd():
 
 @pytest.fixture
 def receiver(gpsd):
-    with Gps(GpsSettings(gpsd=gpsd.address)) as client:
+    with connect(gpsd.address) as client:
         yield client
 
 
@@ -91,13 +99,13 @@ def test_a_failure_ends_the_position_and_its_return_restores_it(impatient, gpsd,
     if mend:
         getattr(gpsd, mend)()
     wait_until(lambda: is_at(receiver, (60.18, 24.95)), timeout=30)
-    assert receiver.faults() == []
+    wait_until(lambda: not receiver.faults())
 
 
 def test_gpsd_absent_at_the_start_is_logged_once_and_found_later(gpsd, caplog, monkeypatch):
     monkeypatch.setattr(gps, "RECONNECT_S", 0.05)
     gpsd.stop()
-    with Gps(GpsSettings(gpsd=gpsd.address)) as receiver:
+    with connect(gpsd.address) as receiver:
         wait_for_fault(receiver, "cannot reach gpsd")
         time.sleep(0.5)
         gpsd.emit(*HELSINKI)
@@ -109,7 +117,7 @@ def test_gpsd_absent_at_the_start_is_logged_once_and_found_later(gpsd, caplog, m
 def test_closing_does_not_wait_for_a_hung_gpsd(gpsd, monkeypatch):
     monkeypatch.setattr(gps, "SILENCE_S", 600)
     gpsd.emit(*HELSINKI)
-    with Gps(GpsSettings(gpsd=gpsd.address)) as receiver:
+    with connect(gpsd.address) as receiver:
         wait_until(receiver.position)
         gpsd.hang()
     wait_until(lambda: not any(thread.name == "gps" for thread in threading.enumerate()))
@@ -141,7 +149,7 @@ def test_another_service_on_the_port_is_named_as_the_fault(greeting):
 
     with socketserver.TCPServer(("127.0.0.1", 0), Greeter) as server:
         threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
-        with Gps(GpsSettings(gpsd=f"127.0.0.1:{server.server_address[1]}")) as receiver:
+        with connect(f"127.0.0.1:{server.server_address[1]}") as receiver:
             wait_for_fault(receiver, "does not speak gpsd's protocol")
         server.shutdown()
 
@@ -186,6 +194,35 @@ def test_a_receiver_that_repeats_one_fix_for_ever_counts_as_silent():
     assert history.nearest(59) is None
     assert history.age_s(59) == 59
     assert history.utc_offset(59) is None
+
+
+def test_a_moving_receiver_gives_its_speed_accuracy_and_satellites(gpsd, receiver):
+    def send_and_look():
+        now = datetime.now(timezone.utc)
+        clock, place = now.strftime("%H%M%S.%f")[:9], "6010.1940,N,02456.3040,E"
+        gpsd.write(sentence(f"GPRMC,{clock},A,{place},20.0,90.0,{now:%d%m%y},,,A"))
+        gpsd.write(sentence(f"GPGGA,{clock},{place},1,04,0.9,10.0,M,18.0,M,,"))
+        gpsd.write(sentence("GPGSA,A,3,01,02,03,04,,,,,,,,,1.8,0.9,1.5"))
+        gpsd.write(sentence("GPGSV,1,1,04,01,40,083,46,02,17,308,41,03,70,344,39,04,22,228,45"))
+        position = receiver.position()
+        return position and position.accuracy_m and position.speed_m_s and receiver.satellites() and position
+
+    position = wait_until(send_and_look)
+    assert (position.speed_m_s, receiver.satellites()) == (10.3, 4)
+    assert 1 < position.accuracy_m < 50
+
+
+def test_a_bus_at_a_stop_has_a_speed_and_a_pole_has_none():
+    history = FixHistory()
+    history.add(*HELSINKI, None, 1, speed_m_s=0.2, accuracy_m=5)
+    assert (history.nearest(1).speed_m_s, history.nearest(1).accuracy_m, history.accuracy_m()) == (
+        None,
+        None,
+        5,
+    )
+    history.add(*HELSINKI, None, 2, speed_m_s=8)
+    history.add(*HELSINKI, None, 3, speed_m_s=0)
+    assert history.nearest(3).speed_m_s == 0
 
 
 def test_fixes_held_up_by_a_hang_keep_their_true_age():
@@ -243,7 +280,7 @@ def test_a_report_without_a_real_fix_is_no_position_and_a_bare_fix_is_one(report
 
     with socketserver.TCPServer(("127.0.0.1", 0), Reporter) as server:
         threading.Thread(target=server.handle_request, daemon=True).start()
-        with Gps(GpsSettings(gpsd=f"127.0.0.1:{server.server_address[1]}")) as receiver:
+        with connect(f"127.0.0.1:{server.server_address[1]}") as receiver:
             wait_until(lambda: receiver.faults() == ["the GPS receiver has no fix"])
             assert receiver.fix_age_s() is None
             checked.set()
@@ -251,7 +288,7 @@ def test_a_report_without_a_real_fix_is_no_position_and_a_bare_fix_is_one(report
 
 
 def test_two_clients_share_no_connection(gpsd, receiver):
-    with Gpsd() as other, Gps(GpsSettings(gpsd=other.address)) as second:
+    with Gpsd() as other, connect(other.address) as second:
         gpsd.emit(*HELSINKI)
         other.emit(*SANTIAGO)
         wait_until(lambda: is_at(receiver, HELSINKI) and is_at(second, SANTIAGO))

@@ -22,7 +22,7 @@ def test_a_track_gives_each_window_its_position_and_the_map_its_context(replay, 
     assert [r["position"]["lon"] for r in (first, second)] == pytest.approx([-29.9993, -29.9979], abs=1e-5)
     assert (last["position"], last["context"]) == (None, "none")
     assert first["scores"]["Low"] > last["scores"]["Low"]
-    assert result.stderr.count("listening only") == 1
+    assert result.stderr.count("sound alone") == 1
 
 
 def test_a_job_does_not_resume_with_a_track_that_was_edited(replay, wav, tmp_path):

@@ -30,7 +30,7 @@ def context(settings: ContextSettings) -> None:
     if settings.position is None:
         raise UsageError("give --position LAT,LON")
     rule = SquareRule(side_m=settings.side, enclosing=settings.enclosing)
-    with Surroundings(settings, live=False) as surroundings:
+    with Surroundings(settings) as surroundings:
         place = surroundings.look_up(settings.position, rule)
     if not place.pairs:
         raise InputError(place.why_none)

@@ -14,11 +14,13 @@ from geoat_edge.audio.calibration import stored_offset
 from geoat_edge.audio.flags import input_flags, repeats_itself
 from geoat_edge.audio.levels import measure
 from geoat_edge.core.errors import GeoatError, ServiceError
+from geoat_edge.core.faults import FaultRegister
 from geoat_edge.core.messages import WINDOW_S, format_time
 from geoat_edge.daemon.clock import utc_at
 from geoat_edge.daemon.health import INPUT_FAULTS
 from geoat_edge.daemon.service import sole_daemon
 from geoat_edge.maps.osm_pairs import SquareRule
+from geoat_edge.maps.settings import NO_MAP
 from geoat_edge.maps.surroundings import Surroundings
 from geoat_edge.model.loading import load_tagger
 from geoat_edge.mqtt.check import check_broker
@@ -98,14 +100,15 @@ class Doctor:
     def _gps(self) -> Outcome:
         if self._position:
             return "ok", "not needed with a fixed position"
-        with Gps(self._settings) as gps:
+        faults = FaultRegister()
+        with Gps(self._settings, faults) as gps:
             deadline = time.monotonic() + GPS_PATIENCE_S
             while self._gps_offset is None and time.monotonic() < deadline:
                 time.sleep(0.2)
                 self._position, self._gps_offset = gps.position(), gps.utc_offset()
             if self._position:
                 return "ok", f"gpsd at {self._settings.gpsd} has a fix"
-            cause = "; ".join(gps.faults()) or "no fix yet"
+            cause = "; ".join(fault.text for fault in faults.active()) or "no fix yet"
         return "FAIL", f"{cause}. Check with `cgps` and give the antenna open sky, or set --position"
 
     def _model(self) -> Outcome:
@@ -121,15 +124,9 @@ class Doctor:
         return "ok", f"{summary} and passes its known-answer test"
 
     def _map(self) -> Outcome:
-        if not self._settings.map and not self._settings.overpass_url(live=False):
-            plan = (
-                "ask the public Overpass server" if self._settings.overpass_url(live=True) else "only listen"
-            )
-            return (
-                "warn",
-                f"none, so the node will {plan}; make one with `geoat-edge map build` and set --map",
-            )
-        with Surroundings(self._settings, live=False) as surroundings:
+        if not self._settings.map and not self._settings.overpass_url:
+            return "warn", NO_MAP
+        with Surroundings(self._settings) as surroundings:
             if not self._position:
                 return "warn", "cannot be looked up without a position"
             place = surroundings.at(self._position, self._square)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from importlib.metadata import version
 
+from geoat_edge.core.faults import FaultRegister
 from geoat_edge.core.messages import WINDOW_S, Clock, Health, Record
 from geoat_edge.daemon.clock import utc_at
 from geoat_edge.daemon.machine import memory_mb, temperature_c
@@ -32,6 +33,7 @@ class Parts:
     surroundings: Surroundings
     model: LiveModel
     publisher: Publisher | None
+    faults: FaultRegister = field(default_factory=FaultRegister)
 
     def utc(self, instant: float) -> tuple[datetime, Clock]:
         return utc_at(instant, self.gps.utc_offset() if self.gps else None)
@@ -78,8 +80,7 @@ class Vitals:
             uptime_s=round(now - self.started, 1),
             faults=[
                 *self.input_faults(),
-                *(parts.gps.faults() if parts.gps else []),
-                *parts.surroundings.faults(),
+                *(fault.text for fault in parts.faults.active()),
                 *parts.model.faults(),
                 *(delivery.faults if delivery else []),
             ],

@@ -3,10 +3,11 @@
 import contextlib
 
 from geoat_edge.core.errors import ServiceError
+from geoat_edge.core.faults import FaultRegister
 from geoat_edge.daemon.health import Parts
 from geoat_edge.daemon.node import Node
 from geoat_edge.daemon.service import StopSignal, ThreadWatch, is_service, notify, sole_daemon
-from geoat_edge.maps.surroundings import Surroundings
+from geoat_edge.maps.background import BackgroundSurroundings
 from geoat_edge.model.live import LiveModel
 from geoat_edge.position.gps import Gps
 from geoat_edge.privacy import check_withheld, shown_labels
@@ -35,8 +36,9 @@ def run(settings: RunSettings) -> None:
 
 
 def _start_parts(settings: RunSettings, stack: contextlib.ExitStack) -> Parts:
-    surroundings = stack.enter_context(Surroundings(settings, live=True, unattended=is_service()))
-    gps = None if settings.position else stack.enter_context(Gps(settings))
+    faults = FaultRegister()
+    surroundings = stack.enter_context(BackgroundSurroundings(settings, faults, unattended=is_service()))
+    gps = None if settings.position else stack.enter_context(Gps(settings, faults))
     model = stack.enter_context(LiveModel(settings))
     labels = model.tagger().bundle.manifest.labels
     check_withheld(labels, settings.withhold)
@@ -46,4 +48,4 @@ def _start_parts(settings: RunSettings, stack: contextlib.ExitStack) -> Parts:
             Publisher(settings, shown_labels(labels, settings.withhold), live=True)
         )
     microphone = stack.enter_context(Microphone(settings.device))
-    return Parts(microphone, gps, surroundings, model, publisher)
+    return Parts(microphone, gps, surroundings, model, publisher, faults)

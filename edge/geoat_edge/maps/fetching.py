@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator, Sequence
 
 from geoat_edge.core.errors import ServiceError
+from geoat_edge.core.faults import FaultRegister
 from geoat_edge.maps.grid import Cell
 from geoat_edge.maps.overpass_client import REQUEST_TIMEOUT_S, Declined, OverpassClient, Unreachable
 from geoat_edge.maps.tile_cache import TileCache
@@ -24,7 +25,8 @@ def _needs_fetching(cache: TileCache, cell: Cell) -> bool:
 
 
 class BackgroundFetcher:
-    def __init__(self, client: OverpassClient, cache: TileCache) -> None:
+    def __init__(self, client: OverpassClient, cache: TileCache, faults: FaultRegister) -> None:
+        self._faults = faults
         self._client = client
         self._cache = cache
         self._wanted: Sequence[Cell] = ()
@@ -47,11 +49,10 @@ class BackgroundFetcher:
     def _run(self) -> None:
         while not self._closing.is_set():
             self._wake.clear()
-            if self._cache.fault:
-                self._cache.save()
+            self._cache.save()
             due = [cell for cell in self._wanted if _needs_fetching(self._cache, cell)]
             if not due:
-                self._client.fault = None
+                self._faults.set("map.overpass", None)
                 self._client.worker.rest()
                 self._wake.wait(SAVE_RETRY_S)
             elif pause_s := self._client.pause_s():
@@ -62,15 +63,11 @@ class BackgroundFetcher:
                 self._fetch(min(due, key=lambda cell: self._cache.get(cell) is not None))
 
     def _fetch(self, cell: Cell) -> None:
-        was_failing = self._client.fault is not None
-        try:
+        with contextlib.suppress(ServiceError):
             self._cache.put(cell, self._client.fetch(cell, REQUEST_TIMEOUT_S))
-        except ServiceError:
-            if not (was_failing or self._closing.is_set()):
-                log.warning("%s; trying again in the background", self._client.fault)
-        else:
-            if was_failing:
-                log.info("Overpass at %s answers again", self._client.host)
+        if not self._closing.is_set():
+            fault = self._client.fault
+            self._faults.set("map.overpass", fault and f"{fault}; trying again in the background")
 
 
 class WaitingFetcher:

@@ -18,46 +18,40 @@ log = logging.getLogger(__name__)
 KEPT_PACKS = 4
 START_WAIT_S = 20.0  # well within the time that systemd gives a service to start
 _FOLDER = "maps"
+_RULES = 2  # goes up when the same extract would give another pack
 
 
 class MapFile:
-    """The open map. For the daemon, it follows the file when that is replaced."""
+    """The daemon's map, which follows the file when that is replaced."""
 
-    def __init__(self, path: Path, settings: StateSettings, live: bool) -> None:
-        """The daemon starts without `pack` if the conversion takes long, or with `fault` if it fails."""
+    def __init__(self, path: Path, settings: StateSettings) -> None:
+        """It starts without `pack` if the conversion takes long, or with `fault` if that fails."""
         self._path = path
         self._settings = settings
         self._stamp = _stamp(path)
-        self._may_repair = True
-        self.pack: Pack | None = None if live else open_map(path, settings)
+        self._may_convert_again = True
+        self.pack: Pack | None = None
         self.fault: str | None = None
-        self._opening: threading.Thread | None = None
-        if live:
-            self._open_in_background().join(START_WAIT_S)
+        self._opening = self._open_in_background()
+        self._opening.join(START_WAIT_S)
 
     def follow(self) -> None:
         """Returns at once. The old map stays in use until the new one is ready, or if that is broken."""
-        if not (self._opening and self._opening.is_alive()) and _stamp(self._path) != self._stamp:
+        if not self._opening.is_alive() and _stamp(self._path) != self._stamp:
             self._stamp = _stamp(self._path)
-            self._open_in_background()
+            self._opening = self._open_in_background()
 
-    def repair(self, pack: Pack, wait: bool) -> None:
+    def repair(self, pack: Pack) -> None:
         """Opens a pack that failed anew, since its disk may be back. A converted one is rebuilt, once."""
         with contextlib.suppress(InputError):
             self.pack = Pack(pack.path)
-        if pack.path == self._path or not self._may_repair:
-            return
-        self._may_repair = False
-        with contextlib.suppress(OSError):
-            pack.path.unlink()
-        self._stamp = ()
-        if wait:
-            self._open()
+        if self._may_convert_again and discard_conversion(pack, self._path):
+            self._may_convert_again, self._stamp = False, ()
 
     def _open_in_background(self) -> threading.Thread:
-        self._opening = threading.Thread(target=self._open, name="map", daemon=True)
-        self._opening.start()
-        return self._opening
+        opening = threading.Thread(target=self._open, name="map", daemon=True)
+        opening.start()
+        return opening
 
     def _open(self) -> None:
         is_first = self.pack is None
@@ -68,8 +62,14 @@ class MapFile:
                 log.info("opened the map %s anew", self._path)
         except (GeoatError, OSError) as error:
             self.fault = str(error) if is_first else f"{error}; the map opened earlier stays in use"
-            if not is_first:
-                log.warning(self.fault)
+
+
+def discard_conversion(pack: Pack, source: Path) -> bool:
+    """Deletes a damaged pack if it can be made again, from an extract."""
+    if is_converted := pack.path != source:
+        with contextlib.suppress(OSError):
+            pack.path.unlink()
+    return is_converted
 
 
 def open_map(path: Path, settings: StateSettings) -> Pack:
@@ -98,7 +98,7 @@ def _stamp(path: Path) -> tuple[int, ...] | None:
 
 
 def _converted(extract: Path, folder: Path) -> Pack:
-    identity = repr((extract.resolve(), _stamp(extract), VERSION))
+    identity = repr((extract.resolve(), _stamp(extract), VERSION, _RULES))
     target = folder / (hashlib.sha256(identity.encode()).hexdigest()[:16] + SUFFIX)
     with contextlib.suppress(InputError):
         return Pack(target)

@@ -7,10 +7,14 @@ size limit.
 import gc
 import json
 import re
+import socket
+import ssl
 import struct
 from collections.abc import Iterator
+from importlib.metadata import version
 from typing import Any
 
+import httpx
 import overpy
 import shapely
 
@@ -26,11 +30,14 @@ from geoat_edge.maps.features import (
     stored_pairs,
 )
 from geoat_edge.maps.grid import Cell
-from geoat_edge.maps.http_post import post
 from geoat_edge.maps.osm_pairs import OSM_KEYS
-from geoat_edge.maps.overpass_client import Declined
+from geoat_edge.maps.overpass_client import Declined, Unreachable
 from geoat_edge.maps.tile import Tile
 
+MAX_REPLY_BYTES = 64_000_000
+CONNECT_TIMEOUT_S = 10.0
+# Probes end a connection after 20 s without a sign of life, while a slow server's kernel answers them.
+_KEEPALIVE = {"TCP_KEEPIDLE": 8, "TCP_KEEPINTVL": 4, "TCP_KEEPCNT": 3}
 _AREA_ID_OFFSET = 3_600_000_000
 _DEGREES = re.compile(r"-?\d+\.\d+")  # faults are published, and must not give the position away
 _MALFORMED = (
@@ -45,18 +52,63 @@ _MALFORMED = (
 )
 
 
-def tile_query(cell: Cell) -> str:
-    """The tile's features with their geometry, then the areas around its centre with tags alone."""
+class _TooLarge(Declined):
+    pass
+
+
+def tile_query(cell: Cell, cropped: bool = False) -> str:
+    """The tile's features with their geometry, then the areas around its centre with pairs alone."""
     west, south, east, north = cell.box
+    box = f"{south:.2f},{west:.2f},{north:.2f},{east:.2f}"
     features = "".join(f'nwr["{key}"];' for key in OSM_KEYS)
     return (
-        f"[out:json][timeout:90][bbox:{south:.2f},{west:.2f},{north:.2f},{east:.2f}];({features});out geom;"
+        f"[out:json][timeout:90][bbox:{box}];({features});out geom{f'({box})' if cropped else ''};"
         f"is_in({(south + north) / 2:.2f},{(west + east) / 2:.2f});out tags;"
     )
 
 
 def download_tile(url: str, cell: Cell) -> Tile:
-    return parse_tile(post(url, {"data": tile_query(cell)}), cell)
+    """Raises Declined or Unreachable. The caller sets the deadline."""
+    try:
+        return parse_tile(_ask(url, tile_query(cell)), cell)
+    except _TooLarge:
+        # A great lake comes with all its shore. Cropping breaks rings, so it is the second choice.
+        return parse_tile(_ask(url, tile_query(cell, cropped=True)), cell)
+
+
+def _ask(url: str, query: str) -> bytes:
+    headers = {"User-Agent": f"geoat/{version('geoat')} (sound sensor node)", "Accept-Encoding": "gzip"}
+    timeout = httpx.Timeout(None, connect=CONNECT_TIMEOUT_S)
+    try:
+        with (
+            httpx.Client(headers=headers, timeout=timeout, verify=ssl.create_default_context()) as client,
+            client.stream("POST", url, data={"data": query}, extensions={"trace": _keep_alive}) as response,
+        ):
+            if not response.is_success:
+                status, retry_after = response.status_code, response.headers.get("Retry-After", "")
+                raise Declined(
+                    f"it answered {status} {httpx.codes.get_reason_phrase(status)}".strip(),
+                    int(retry_after) if retry_after.isdecimal() else 0,
+                    status in (429, 502, 503, 504),
+                )
+            reply = bytearray()
+            for chunk in response.iter_bytes():
+                reply += chunk
+                if len(reply) > MAX_REPLY_BYTES:
+                    raise _TooLarge(f"its reply is over {MAX_REPLY_BYTES // 10**6} MB")
+    except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:
+        raise Unreachable(str(error)) from None
+    return bytes(reply)
+
+
+def _keep_alive(event: str, details: dict[str, Any]) -> None:
+    """httpx takes socket options only with a transport of one's own, which ignores the proxy variables."""
+    if event == "connection.connect_tcp.complete":
+        link = details["return_value"].get_extra_info("socket")
+        link.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        for name, value in _KEEPALIVE.items():
+            if hasattr(socket, name):  # macOS lacks the first
+                link.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
 
 
 def parse_tile(reply: bytes, cell: Cell) -> Tile:
@@ -89,21 +141,25 @@ def _features(elements: list[dict[str, Any]], cell: Cell) -> Iterator[Feature]:
             if (geometry := way.attributes.get("geometry")) is not None:
                 ways.add(way.id)
                 closed = geometry[:1] == geometry[-1:]
-                line = broken_line([point and (point["lon"], point["lat"]) for point in geometry])
-                yield Feature(pairs, line, closed_way_area_pairs(way.tags, pairs) if closed else ())
+                yield Feature(
+                    pairs, _line(geometry), closed_way_area_pairs(way.tags, pairs) if closed else ()
+                )
             elif way.id not in ways:
                 yield Feature((), around, closed_way_area_pairs(way.tags, pairs))
         elif element["type"] == "relation":
+            # overpy cannot read a member that was cropped.
+            shape = collection([_member_shape(member) for member in element.pop("members")])
             relation = overpy.Relation.from_json(element)
             relations.add(relation.id)
             pairs = stored_pairs(relation.tags)
-            shape = collection([_member_shape(member) for member in relation.members])
             yield Feature(pairs, shape, relation_area_pairs(relation.tags, pairs))
         elif (area := overpy.Area.from_json(element)).id - _AREA_ID_OFFSET not in relations:
             yield Feature((), around, relation_area_pairs(area.tags, stored_pairs(area.tags)))
 
 
-def _member_shape(member: Any) -> bytes:
-    if "lat" in member.attributes:
-        return point_shape((member.attributes["lon"], member.attributes["lat"]))
-    return broken_line([(point.lon, point.lat) for point in member.geometry or ()])
+def _member_shape(member: dict[str, Any]) -> bytes:
+    return _line([member] if "lat" in member else member.get("geometry", ()))
+
+
+def _line(geometry: list[dict[str, float] | None]) -> bytes:
+    return broken_line([(point["lon"], point["lat"]) if point else None for point in geometry])

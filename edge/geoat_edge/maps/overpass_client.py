@@ -1,10 +1,9 @@
 """When an Overpass server may be asked: one query at a time, and with growing pauses after failures."""
 
-import random
 import time
-from collections import Counter
 from urllib.parse import urlsplit
 
+from geoat_edge.core.backoff import Backoff
 from geoat_edge.core.errors import ServiceError
 from geoat_edge.core.processes import Worker
 from geoat_edge.maps.grid import Cell
@@ -14,8 +13,9 @@ from geoat_edge.maps.tile import Tile
 REQUEST_TIMEOUT_S = 120.0  # the query allows the server 90 s, after up to 15 s in its queue
 PUBLIC_PAUSE_S = 2.0
 # First and longest pause. A request that reached no server cost it nothing, so it is soon repeated.
-UNREACHABLE_PAUSE_S = (1.0, 20.0)
-DECLINED_PAUSE_S = (30.0, 600.0)
+UNREACHABLE_PAUSE_S = (1.25, 25.0)
+DECLINED_PAUSE_S = (37.5, 750.0)
+_JITTER = 0.2  # which leaves the 30 s that public servers ask for after a refusal
 _LONGEST_RETRY_AFTER_S = 86400
 
 
@@ -38,7 +38,8 @@ class OverpassClient:
         self.host = urlsplit(url).netloc  # the rest of a URL may hold a key, so it is never shown
         self.worker = Worker()
         self.fault: str | None = None
-        self._failures: Counter[type] = Counter()
+        self._after_unreachable = Backoff(*UNREACHABLE_PAUSE_S, _JITTER)
+        self._after_declined = Backoff(*DECLINED_PAUSE_S, _JITTER)
         self._not_before = 0.0
 
     def pause_s(self) -> float:
@@ -59,17 +60,15 @@ class OverpassClient:
         except ServiceError as error:
             raise self._failed(error) from None
         self.fault = None
-        self._failures.clear()
+        self._after_unreachable.reset()
+        self._after_declined.reset()
         self._not_before = time.monotonic() + (PUBLIC_PAUSE_S if self._url == PUBLIC_OVERPASS else 0)
         return tile
 
     def _failed(self, error: ServiceError) -> ServiceError:
-        first, longest = UNREACHABLE_PAUSE_S if isinstance(error, Unreachable) else DECLINED_PAUSE_S
-        # The jitter keeps a fleet behind one address from asking in step.
-        pause = min(first * 2 ** min(self._failures[type(error)], 16), longest) * random.uniform(1, 1.25)
+        pause = (self._after_unreachable if isinstance(error, Unreachable) else self._after_declined).next_s()
         if isinstance(error, Declined):
             pause = max(pause, min(error.retry_after_s, _LONGEST_RETRY_AFTER_S))
-        self._failures[type(error)] += 1
         self._not_before = time.monotonic() + pause
         self.fault = f"Overpass at {self.host} failed: {error}"
         return error

@@ -8,6 +8,10 @@ from pydantic import Field, field_validator
 from geoat_edge.core.settings import Shown, StateSettings, UserPath
 
 PUBLIC_OVERPASS = "https://overpass-api.de/api/interpreter"
+NO_MAP = (
+    "no map, so tags come from sound alone; give --map an OpenStreetMap extract (.osm.pbf) of the area, "
+    "or --overpass a server"
+)
 
 
 class MapSettings(StateSettings):
@@ -16,8 +20,7 @@ class MapSettings(StateSettings):
     )
     overpass: Annotated[str | None, Shown("URL|public|off")] = Field(
         default=None,
-        description="Overpass server for places outside --map.  "
-        "[default: public for `run` without --map, otherwise off]",
+        description="Overpass server for places outside --map. It learns the position.  [default: off]",
     )
     map_cache_days: Annotated[float, Shown("DAYS")] = Field(
         default=30, gt=0, description="Age at which a tile from Overpass is fetched again."
@@ -42,7 +45,7 @@ class MapSettings(StateSettings):
             raise ValueError("must be public, off or a URL such as https://HOST/api/interpreter")
         return server if url.path.strip("/") else url._replace(path="/api/interpreter").geturl()
 
-    def overpass_url(self, live: bool) -> str | None:
-        """The server to ask, if any. Only the daemon, and only without a map, goes online unasked."""
-        server = self.overpass or ("public" if live and self.map is None else "off")
-        return {"public": PUBLIC_OVERPASS, "off": None}.get(server, server)
+    @property
+    def overpass_url(self) -> str | None:
+        """The server to ask, if the user has named one."""
+        return {"public": PUBLIC_OVERPASS, "off": None}.get(self.overpass or "off", self.overpass)

@@ -9,6 +9,7 @@ from collections import OrderedDict
 from pathlib import Path
 from typing import NamedTuple
 
+from geoat_edge.core.faults import FaultRegister
 from geoat_edge.core.files import write_atomically
 from geoat_edge.maps.grid import Cell
 from geoat_edge.maps.settings import MapSettings
@@ -31,13 +32,13 @@ class Cached(NamedTuple):
 class TileCache:
     """Never raises: while the disk fails, the latest tiles live in memory alone."""
 
-    def __init__(self, settings: MapSettings) -> None:
+    def __init__(self, settings: MapSettings, faults: FaultRegister) -> None:
+        self._faults = faults
         self._settings = settings
         self._folder = settings.state_dir / FOLDER
         self._memory: OrderedDict[Cell, Cached] = OrderedDict()
         self._unsaved: set[Cell] = set()
         self._lock = threading.Lock()
-        self.fault: str | None = None
 
     def get(self, cell: Cell) -> Cached | None:
         with self._lock:
@@ -66,14 +67,12 @@ class TileCache:
             for cell, held in waiting.items():
                 self._write(cell, held)
                 self._unsaved.discard(cell)
-            self.fault = None
+            self._faults.set("map.cache", None)
         except OSError as error:
-            was_working = self.fault is None
-            self.fault = (
-                f"the map cache {self._folder} cannot be written ({error.strerror}); tiles stay in memory"
+            self._faults.set(
+                "map.cache",
+                f"the map cache {self._folder} cannot be written ({error.strerror}); tiles stay in memory",
             )
-            if was_working:
-                log.warning(self.fault)
 
     def folder(self) -> Path:
         self._settings.state_path(FOLDER).mkdir(mode=0o700, exist_ok=True)

@@ -62,7 +62,7 @@ def replay(paths: Sequence[Path], settings: ReplaySettings) -> None:
 
 def _tag(sources: list[Source], settings: ReplaySettings, failures: Failures) -> int:
     with contextlib.ExitStack() as stack:
-        surroundings = stack.enter_context(Surroundings(settings, live=False))
+        surroundings = stack.enter_context(Surroundings(settings))
         bundle = choose_bundle(settings)
         check_withheld(bundle.manifest.labels, settings.withhold)
         whereabouts = Whereabouts(settings, surroundings, bundle.manifest.square)

@@ -26,7 +26,7 @@ def with_map_pairs(data: Dataset, map_file: Path, rule: SquareRule) -> Dataset:
     blanks = defaultdict(list)
     spelt: dict[str, str] = {}  # squares share one copy of each tag
     logging.getLogger(Surroundings.__module__).setLevel(logging.WARNING)  # blanks are summed up below
-    with Surroundings(MapSettings(map=map_file), live=False) as surroundings, progress_bar() as progress:
+    with Surroundings(MapSettings(map=map_file)) as surroundings, progress_bar() as progress:
         for lat, lon in progress.track(positions, description="Looking up places"):
             place = surroundings.at(Position(lat=lat, lon=lon, source="fixed"), rule)
             spelt |= {pair: canonical(pair) for pair in place.pairs - spelt.keys()}
