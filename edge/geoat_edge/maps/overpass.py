@@ -148,7 +148,7 @@ def _features(elements: list[dict[str, Any]], cell: Cell) -> Iterator[Feature]:
                 yield Feature((), around, closed_way_area_pairs(way.tags, pairs))
         elif element["type"] == "relation":
             # overpy cannot read a member that was cropped.
-            shape = collection([_member_shape(member) for member in element.pop("members")])
+            shape = collection([_member_shape(member) for member in element.pop("members", ())])
             relation = overpy.Relation.from_json(element)
             relations.add(relation.id)
             pairs = stored_pairs(relation.tags)
