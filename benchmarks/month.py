@@ -63,7 +63,7 @@ def drive(values, days, pipe):
     with (
         mock.patch("time.time", lambda: real_time() + bus.seconds),
         BackgroundSurroundings(settings, FaultRegister()) as surroundings,
-        LiveModel(settings) as model,
+        LiveModel(settings, FaultRegister()) as model,
         Publisher(settings, ["Low", "High"], live=True) as publisher,
     ):
         node, process = (

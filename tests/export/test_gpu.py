@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from geoat_edge.core.errors import ServiceError
-from geoat_edge.model.live import LiveModel
 from geoat_edge.model.loading import load_tagger
 from geoat_edge.model.settings import ModelSettings
 from geoat_edge.model.tagger import Tagger
@@ -14,6 +13,7 @@ from geoat_edge.model.tensorrt.libraries import gpu_name, import_tensorrt
 from geoat_export.torch_engine import torch_compiler
 from geoat_train.settings import BACKBONE_NAMES
 from tests.support.processes import run_program, wait_until
+from tests.support.watched_model import WatchedModel
 
 pytestmark = [pytest.mark.gpu, pytest.mark.timeout(1800)]
 
@@ -78,7 +78,7 @@ def test_the_node_takes_up_the_engine_of_the_command(exported, settings, tmp_pat
 
 def test_auto_tags_on_the_cpu_and_then_on_the_gpu(exported, settings):
     run, bundle = exported("clap", "late")
-    with LiveModel(settings(bundle, "auto")) as model:
+    with WatchedModel(settings(bundle, "auto")) as model:
         assert model.tagger().backend.name == "cpu-int8"
         wait_until(lambda: model.faults() or model.tagger().backend.name == "tensorrt-fp16", timeout=1500)
         assert model.faults() == []

@@ -12,7 +12,6 @@ import pytest
 from geoat_edge.core.errors import ServiceError
 from geoat_edge.model import live
 from geoat_edge.model.installed import InstalledModels
-from geoat_edge.model.live import LiveModel
 from geoat_edge.model.loading import load_tagger
 from geoat_edge.model.settings import ModelSettings
 from geoat_edge.model.tensorrt import engines
@@ -23,6 +22,7 @@ from tests.support.gpu_bundle import make_gpu_bundle, reseal
 from tests.support.processes import wait_until
 from tests.support.simulated_gpu import simulated_gpu
 from tests.support.tiny_bundle import HIGH_HZ, LOW_HZ, tone
+from tests.support.watched_model import WatchedModel
 
 WINDOWS = [(tone(LOW_HZ, 10), 16000), (tone(HIGH_HZ, 10), 16000, frozenset({"railway=tram"}))]
 
@@ -163,7 +163,7 @@ def test_a_replay_on_auto_uses_an_engine_but_builds_none(gpu, builds, settings):
 
 
 def test_auto_moves_to_the_engine_once_it_has_passed(gpu, settings):
-    with LiveModel(settings("auto")) as model:
+    with WatchedModel(settings("auto")) as model:
         runs_on(model, "tensorrt-fp16")
         assert_same_scores(model.tagger(), load_tagger(settings("cpu")))
         assert model.faults() == []
@@ -171,7 +171,7 @@ def test_auto_moves_to_the_engine_once_it_has_passed(gpu, settings):
 
 def test_auto_never_uses_or_keeps_an_engine_with_wrong_answers(gpu, builds, settings, tmp_path):
     gpu.faults.add("wrong")
-    with LiveModel(settings("auto")) as model:
+    with WatchedModel(settings("auto")) as model:
         assert "known-answer test" in wait_until(model.faults)[0]
         assert model.tagger().backend.name == "cpu-fp32"
     assert builds == ["fp16.onnx", "fp32.onnx"]
@@ -182,18 +182,19 @@ def test_auto_never_uses_or_keeps_an_engine_with_wrong_answers(gpu, builds, sett
     ("fault", "reason"), [("lost", "cudaErrorIllegalAddress"), ("overflow", "not finite")]
 )
 def test_auto_redoes_the_window_on_the_cpu_when_the_engine_fails(gpu, builds, settings, fault, reason):
-    with LiveModel(settings("auto")) as model:
+    with WatchedModel(settings("auto")) as model:
         runs_on(model, "tensorrt-fp16")
         tagger = model.tagger()
         gpu.faults.add(fault)
         assert np.array_equal(tagger.scores(*WINDOWS[0]), load_tagger(settings("cpu")).scores(*WINDOWS[0]))
         assert tagger.backend.name == "cpu-fp32"
         assert reason in model.faults()[0]
+        assert model.codes() == ["model.gpu"]
 
 
 def test_auto_survives_a_builder_that_is_killed(gpu, settings, bundle, monkeypatch):
     monkeypatch.setenv("SIMULATED_BUILD", "killed")
-    with LiveModel(settings("auto")) as model:
+    with WatchedModel(settings("auto")) as model:
         assert "SIGKILL" in wait_until(model.faults)[0]
         assert model.tagger().scores(*WINDOWS[0])[0] > 0.5
 
@@ -206,7 +207,7 @@ def test_a_long_build_delays_neither_windows_nor_updates_nor_shutdown(gpu, bundl
     def builders():
         return [child for child in psutil.Process().children() if str(tmp_path) in " ".join(child.cmdline())]
 
-    with LiveModel(settings) as model:
+    with WatchedModel(settings) as model:
         wait_until(builders)
         assert model.tagger().scores(*WINDOWS[0])[0] > 0.5
         update = InstalledModels(settings).install(make_gpu_bundle(tmp_path / "next", "next").folder)
@@ -217,12 +218,12 @@ def test_a_long_build_delays_neither_windows_nor_updates_nor_shutdown(gpu, bundl
 
 
 def test_backend_tensorrt_fails_loudly_at_the_start_and_later(gpu, builds, settings):
-    with LiveModel(settings("tensorrt")) as model:
+    with WatchedModel(settings("tensorrt")) as model:
         gpu.faults.add("lost")
         with pytest.raises(ServiceError, match="cudaErrorIllegalAddress"):
             model.tagger().scores(*WINDOWS[0])
     gpu.faults = {"wrong"}
-    with pytest.raises(ServiceError, match="known-answer test"), LiveModel(settings("tensorrt")):
+    with pytest.raises(ServiceError, match="known-answer test"), WatchedModel(settings("tensorrt")):
         pass
 
 
@@ -235,7 +236,7 @@ def test_a_tensorrt_from_before_jetpack_6_1_is_refused(gpu, settings, monkeypatc
 
 @pytest.mark.skipif(has_tensorrt(), reason="this machine has TensorRT")
 def test_without_tensorrt_auto_is_healthy_and_tensorrt_says_what_to_install(settings):
-    with LiveModel(settings("auto")) as model:
+    with WatchedModel(settings("auto")) as model:
         assert (model.tagger().backend.name, model.faults()) == ("cpu-fp32", [])
     with pytest.raises(ServiceError, match="--system-site-packages"):
         load_tagger(settings("tensorrt"))

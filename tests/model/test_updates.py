@@ -8,14 +8,17 @@ from dataclasses import replace
 import pytest
 
 from geoat_edge.core.errors import InputError, ServiceError
-from geoat_edge.model import installed, live
+from geoat_edge.model import catalogue, installed, live
+from geoat_edge.model import loading as loading_module
+from geoat_edge.model.bundle import open_bundle
 from geoat_edge.model.installed import InstalledModels
-from geoat_edge.model.live import LiveModel
 from geoat_edge.model.loading import choose_bundle
 from geoat_edge.model.settings import ModelSettings
+from tests.support import tiny_bundle
 from tests.support.gpu_bundle import reseal
 from tests.support.processes import assert_one_line_error, edge, wait_until
 from tests.support.tiny_bundle import LOW_HZ, make_tiny_bundle, tone
+from tests.support.watched_model import WatchedModel
 
 
 @pytest.fixture
@@ -53,11 +56,37 @@ def test_the_model_flag_wins_over_the_installed_model(settings, install, tiny_mo
     assert choose_bundle(settings.model_copy(update={"model": tiny_model})).folder == tiny_model
 
 
+@pytest.fixture
+def second_built_in(monkeypatch, tiny_model):
+    monkeypatch.setitem(catalogue.BUILT_IN, "second", "tests.support.tiny_bundle:second")
+    monkeypatch.setattr(tiny_bundle, "second", lambda: open_bundle(tiny_model), raising=False)
+
+
+def test_a_built_in_model_is_named_unless_a_bundle_here_has_its_name(
+    second_built_in, tiny_model, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    assert choose_bundle(ModelSettings(model="second")).folder == tiny_model
+    with pytest.raises(InputError, match="does not exist"):
+        choose_bundle(ModelSettings(model="./second"))
+    own = make_tiny_bundle(tmp_path / "second", "own")
+    assert choose_bundle(ModelSettings(model="second")).id == own.id
+
+
+def test_a_built_in_model_is_installed_without_a_copy(second_built_in, settings, models, install, tiny_model):
+    first = install("first")
+    for _ in range(2):
+        models.install("second")
+    assert choose_bundle(settings).folder == tiny_model
+    assert copies(settings) == [first.folder]
+    assert models.rollback() == first.id
+
+
 def test_rollbacks_walk_back_to_the_starter_and_stop(models, install):
     first = install("first")
     install("second")
-    assert models.rollback().id == first.id
-    assert models.rollback() is installed.STARTER
+    assert models.rollback() == first.id
+    assert models.rollback() == "the starter model"
     with pytest.raises(InputError, match="no earlier model"):
         models.rollback()
 
@@ -66,7 +95,7 @@ def test_old_models_do_not_fill_the_disk(settings, models, install):
     for number in range(6):
         install(f"m{number}")
     assert len(copies(settings)) == installed.KEPT
-    assert [models.rollback().manifest.name for _ in range(2)] == ["m4", "m3"]
+    assert [models.rollback()[:2] for _ in range(2)] == ["m4", "m3"]
 
 
 def test_installing_twice_repairs_the_copy_and_is_one_step_to_roll_back(settings, models, install):
@@ -74,7 +103,7 @@ def test_installing_twice_repairs_the_copy_and_is_one_step_to_roll_back(settings
     damage(install("second"))
     install("second")
     assert choose_bundle(settings).manifest.name == "second"
-    assert models.rollback().id == first.id
+    assert models.rollback() == first.id
 
 
 def test_a_model_with_wrong_answers_is_not_installed(settings, models, install, tmp_path):
@@ -120,7 +149,7 @@ def test_an_index_from_a_newer_release_is_refused_and_kept(settings, install):
 
 def test_a_live_model_follows_installs_and_rollbacks_and_frees_the_old_one(settings, models, install):
     first = install("first")
-    with LiveModel(settings) as model:
+    with WatchedModel(settings) as model:
         old = weakref.ref(model.tagger().backend)
         second = install("second")
         wait_until(lambda: model.tagger().id == second.id)
@@ -133,15 +162,15 @@ def test_a_live_model_follows_installs_and_rollbacks_and_frees_the_old_one(setti
 
 def test_the_old_model_tags_while_the_new_one_loads(settings, install, monkeypatch):
     first = install("first")
-    loading, may_finish, load = threading.Event(), threading.Event(), live.load_cpu_backend
+    loading, may_finish, load = threading.Event(), threading.Event(), loading_module.load_cpu_backend
 
     def load_slowly(*arguments):
         loading.set()
         may_finish.wait(30)
         return load(*arguments)
 
-    with LiveModel(settings) as model:
-        monkeypatch.setattr(live, "load_cpu_backend", load_slowly)
+    with WatchedModel(settings) as model:
+        monkeypatch.setattr(loading_module, "load_cpu_backend", load_slowly)
         second = install("second")
         wait_until(loading.is_set)
         assert model.tagger().id == first.id
@@ -157,10 +186,11 @@ def test_an_update_that_does_not_load_is_a_fault_until_it_is_rolled_back(
         raise MemoryError("out of memory")
 
     first = install("first")
-    with LiveModel(settings) as model:
-        monkeypatch.setattr(live, "load_cpu_backend", run_out_of_memory)
+    with WatchedModel(settings) as model:
+        monkeypatch.setattr(loading_module, "load_cpu_backend", run_out_of_memory)
         install("second")
         assert wait_until(model.faults) == [f"keeping the model {first.id}: out of memory"]
+        assert model.codes() == ["model.update"]
         models.rollback()
         wait_until(lambda: not model.faults())
         assert model.tagger().id == first.id
@@ -169,7 +199,7 @@ def test_an_update_that_does_not_load_is_a_fault_until_it_is_rolled_back(
 def test_a_node_whose_model_is_damaged_starts_on_the_one_before(settings, install):
     first = install("first")
     damage(install("second"))
-    with LiveModel(settings) as model:
+    with WatchedModel(settings) as model:
         assert model.tagger().id == first.id
         assert "does not match its checksum" in model.faults()[0]
         repaired = install("second")
@@ -200,8 +230,8 @@ def test_a_load_that_hangs_does_not_hold_up_a_shutdown(settings, install, monkey
         raise ServiceError("no network")
 
     monkeypatch.setattr(live, "STOP_S", 0.05)
-    with LiveModel(settings):
-        monkeypatch.setattr(live, "open_or_starter", hang)
+    with WatchedModel(settings):
+        monkeypatch.setattr(live, "open_model", hang)
         install("second")
         wait_until(loading.is_set)
     shut_down.set()

@@ -96,7 +96,8 @@ def fingerprint_in_0_1_0(recording):
     return digest(key, "tones.flac")
 
 
-def test_a_half_done_replay_resumes():
+def test_a_half_done_replay_resumes(monkeypatch):
+    monkeypatch.delenv("GEOAT_OVERPASS", raising=False)
     # A job's fingerprint covers the recording's path, so it is made again for this folder.
     with closing(sqlite3.connect("out.jsonl.partial")) as journal, journal:
         moved = journal.execute(

@@ -2,7 +2,6 @@
 
 import json
 import logging
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -10,6 +9,7 @@ import typer
 from geoat_edge.core.flags import with_settings
 from geoat_edge.core.program import new_app
 from geoat_edge.core.settings import StateSettings
+from geoat_edge.model.catalogue import METAVAR, model_choice, open_model
 from geoat_edge.model.settings import ModelSettings
 from geoat_edge.settings import WithholdSettings
 
@@ -20,19 +20,19 @@ app = new_app("Install, roll back or describe the node's model.")
 @app.command()
 @with_settings
 def install(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A bundle from geoat-export.")],
+    model: Annotated[str, typer.Argument(metavar=METAVAR, help="A bundle, or a built-in model.")],
     settings: WithholdSettings,
 ) -> None:
     """Test a bundle and make it this node's model.
 
     A daemon that runs with the same --state-dir, and without --model, takes it up between two windows.
     """
-    from geoat_edge.model.bundle import open_bundle
     from geoat_edge.model.installed import InstalledModels
     from geoat_edge.privacy import check_withheld
 
-    check_withheld(open_bundle(folder).manifest.labels, settings.withhold)
-    log.info("installed %s in %s", InstalledModels(settings).install(folder).id, settings.state_dir)
+    choice = model_choice(model)
+    check_withheld(open_model(choice).manifest.labels, settings.withhold)
+    log.info("installed %s in %s", InstalledModels(settings).install(choice).id, settings.state_dir)
 
 
 @app.command()
@@ -41,8 +41,7 @@ def rollback(settings: StateSettings) -> None:
     """Go back to the model before the last install."""
     from geoat_edge.model.installed import InstalledModels
 
-    bundle = InstalledModels(settings).rollback()
-    log.info("went back to %s", bundle.id if bundle else "the starter")
+    log.info("went back to %s", InstalledModels(settings).rollback())
 
 
 @app.command()

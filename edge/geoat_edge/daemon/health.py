@@ -81,7 +81,6 @@ class Vitals:
             faults=[
                 *self.input_faults(),
                 *(fault.text for fault in parts.faults.active()),
-                *parts.model.faults(),
                 *(delivery.faults if delivery else []),
             ],
             windows=self.windows,

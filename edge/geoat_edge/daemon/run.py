@@ -39,7 +39,7 @@ def _start_parts(settings: RunSettings, stack: contextlib.ExitStack) -> Parts:
     faults = FaultRegister()
     surroundings = stack.enter_context(BackgroundSurroundings(settings, faults, unattended=is_service()))
     gps = None if settings.position else stack.enter_context(Gps(settings, faults))
-    model = stack.enter_context(LiveModel(settings))
+    model = stack.enter_context(LiveModel(settings, faults))
     labels = model.tagger().bundle.manifest.labels
     check_withheld(labels, settings.withhold)
     publisher = None

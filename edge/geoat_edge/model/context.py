@@ -1,4 +1,4 @@
-"""The tag table, and the pooling of its rows into a context (GSC) vector."""
+"""The table of OSM pairs, and the pooling of its rows into a context (GSC) vector."""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -13,7 +13,7 @@ Pooling = Literal["mean", "max"]
 
 class PairTable:
     def __init__(self, pairs: Sequence[str], rows: np.ndarray, unknown: np.ndarray, pooling: Pooling) -> None:
-        """`unknown` is the vector that the model reads as "listen only"."""
+        """`unknown` is the vector that the model reads as "go by sound alone"."""
         self.pairs = [canonical(pair) for pair in pairs]
         self.rows = np.asarray(rows, dtype=np.float32)
         self.unknown = np.asarray(unknown, dtype=np.float32)
@@ -21,7 +21,7 @@ class PairTable:
         self._row_of = {pair: row for row, pair in enumerate(self.pairs)}
 
     def vector(self, pairs: Iterable[str]) -> np.ndarray:
-        """The pooled rows of the distinct tags, or `unknown` if the table has none of them."""
+        """The pooled rows of the distinct pairs, or `unknown` if the table has none of them."""
         found = sorted({self._row_of[pair] for pair in map(canonical, pairs) if pair in self._row_of})
         if not found:
             return self.unknown
@@ -32,7 +32,7 @@ class PairTable:
         return set(map(canonical, pairs)) - self._row_of.keys()
 
     def save(self, path: Path) -> None:
-        # NUL-separated UTF-8, since a string array would pad every tag to the longest.
+        # NUL-separated UTF-8, since a string array would pad every pair to the longest.
         names = "\0".join(self.pairs).encode()
         np.savez(path, tags=np.frombuffer(names, np.uint8), rows=self.rows, unknown=self.unknown)
 

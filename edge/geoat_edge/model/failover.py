@@ -5,26 +5,28 @@ import logging
 import numpy as np
 
 from geoat_edge.core.errors import ServiceError
+from geoat_edge.core.faults import FaultRegister
 from geoat_edge.model.backend import Backend
 
 log = logging.getLogger(__name__)
 
+GPU_FAULT = "model.gpu"
+
 
 class Failover:
-    def __init__(self, cpu: Backend) -> None:
-        self.fault: str | None = None
+    def __init__(self, cpu: Backend, faults: FaultRegister) -> None:
+        self._faults = faults
         self.tried = False  # whether an engine has had its chance
         self._cpu = cpu
         self._switch(cpu)
 
     def use(self, engine: Backend) -> None:
-        self.fault = None
+        self._faults.set(GPU_FAULT, None)
         self._switch(engine)
         log.info("switched to %s", engine.name)
 
     def report(self, error: Exception) -> None:
-        self.fault = f"using the CPU instead of TensorRT: {error}"
-        log.warning("%s", self.fault)
+        self._faults.set(GPU_FAULT, f"using the CPU instead of TensorRT: {error}")
 
     def logits(self, logmel: np.ndarray, context: np.ndarray) -> np.ndarray:
         try:

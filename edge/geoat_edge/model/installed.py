@@ -12,16 +12,17 @@ from geoat_edge.core.errors import InputError, first_problem
 from geoat_edge.core.files import sync, write_atomically
 from geoat_edge.core.settings import StateSettings
 from geoat_edge.model.bundle import FILE_NAME, MANIFEST, Bundle, open_bundle
+from geoat_edge.model.catalogue import BUILT_IN, DEFAULT, ModelChoice, open_model
 from geoat_edge.model.cpu import load_cpu_backend
 from geoat_edge.model.tagger import Tagger
 
 KEPT = 3  # the present model and two to roll back to
-STARTER = None
 _PREFIX = "model-"
 
 
 class _Index(BaseModel):
     format: Literal[1] = 1
+    # Folders and built-in models. Release 0.1.0 wrote the starter as null.
     history: list[Annotated[str, StringConstraints(pattern=FILE_NAME)] | None] = Field(min_length=1)
 
 
@@ -31,53 +32,55 @@ class InstalledModels:
         self._folder = settings.state_dir / "models"
         self._index = self._folder / "installed.json"
 
-    def history(self) -> list[Path | None]:
-        """Bundle folders, the present one last. None stands for the starter."""
+    def history(self) -> list[ModelChoice]:
+        """The present model last."""
         try:
             names = _Index.model_validate_json(self._index.read_bytes()).history
         except FileNotFoundError:
-            return [STARTER]
+            return [DEFAULT]
         except ValidationError as error:
             raise InputError(
                 f"{self._index} is damaged or from a newer geoat ({first_problem(error)}); "
                 "upgrade geoat, or delete it and install the model again"
             ) from None
-        return [self._folder / name if name else STARTER for name in names]
+        return [self._folder / name if name and name not in BUILT_IN else name or DEFAULT for name in names]
 
-    def install(self, source: Path) -> Bundle:
+    def install(self, source: ModelChoice) -> Bundle:
         """Tests the copy, not the source, so that what is switched to is what passed."""
-        original = open_bundle(source)
+        bundle = open_model(source)
         with self._lock():
             history = self.history()
-            copy = self._folder / f"{_PREFIX}{original.id}-{secrets.token_hex(2)}"
             try:
-                _copy(original, copy)
-                bundle = open_bundle(copy)
+                if isinstance(source, Path):
+                    source = self._folder / f"{_PREFIX}{bundle.id}-{secrets.token_hex(2)}"
+                    _copy(bundle, source)
+                    bundle = open_bundle(source)
                 Tagger(bundle, load_cpu_backend(bundle)).warm_up()
                 # The same model again repairs the installed copy, and is not a step to roll back.
-                if history[-1] and bundle_id(history[-1]) == bundle.id:
+                if _identity(history[-1]) == _identity(source):
                     history.pop()
-                self._switch([*history, copy][-KEPT:])
+                self._switch([*history, source][-KEPT:])
             finally:
                 self._remove_unused()
         return bundle
 
-    def rollback(self) -> Bundle | None:
-        """The model that is now the present one, or None for the starter."""
+    def rollback(self) -> str:
+        """Names the model that is now the present one. A built-in one is not fetched for that."""
         with self._lock():
             history = self.history()[:-1]
             if not history:
                 raise InputError(f"there is no earlier model in {self._settings.state_dir} to go back to")
-            bundle = open_bundle(history[-1]) if history[-1] else None
+            earlier = history[-1]
+            name = open_bundle(earlier).id if isinstance(earlier, Path) else f"the {earlier} model"
             self._switch(history)
-        return bundle
+        return name
 
     def _lock(self) -> FileLock:
         self._settings.state_path(self._folder.name).mkdir(exist_ok=True)
         return FileLock(self._folder / "lock")
 
-    def _switch(self, history: list[Path | None]) -> None:
-        index = _Index(history=[folder.name if folder else None for folder in history])
+    def _switch(self, history: list[ModelChoice]) -> None:
+        index = _Index(history=[Path(choice).name for choice in history])
         write_atomically(self._index, index.model_dump_json().encode())
 
     def _remove_unused(self) -> None:
@@ -85,8 +88,9 @@ class InstalledModels:
             shutil.rmtree(folder)
 
 
-def bundle_id(installed: Path) -> str:
-    return installed.name.removeprefix(_PREFIX).rpartition("-")[0]
+def _identity(installed: ModelChoice) -> str:
+    """Without the random ending of a copy's name."""
+    return installed.name.rpartition("-")[0] if isinstance(installed, Path) else installed
 
 
 def _copy(bundle: Bundle, folder: Path) -> None:

@@ -10,7 +10,7 @@ RATE = 48000
 
 
 def known_inputs(logmel: LogMel, table: PairTable) -> tuple[np.ndarray, np.ndarray]:
-    """A siren in an unknown place, and knocking in a place with many tags."""
+    """A siren in an unknown place, and knocking in a place with many pairs."""
     time = np.arange(WINDOW_S * RATE) / RATE
     noise = np.random.default_rng(0).normal(size=len(time))
     phase = 2 * np.pi * np.cumsum(900 + 400 * np.sin(2 * np.pi * 0.4 * time)) / RATE

@@ -3,21 +3,22 @@
 import ctypes
 import logging
 import threading
-from pathlib import Path
 
 from geoat_edge.core.errors import GeoatError, InputError
-from geoat_edge.model.backend import Backend
+from geoat_edge.core.faults import FaultRegister
+from geoat_edge.model.bundle import Bundle
+from geoat_edge.model.catalogue import ModelChoice, open_model
 from geoat_edge.model.cpu import load_cpu_backend
-from geoat_edge.model.failover import Failover
+from geoat_edge.model.failover import GPU_FAULT, Failover
 from geoat_edge.model.installed import InstalledModels
-from geoat_edge.model.loading import open_or_starter
+from geoat_edge.model.loading import choose_backend
 from geoat_edge.model.settings import ModelSettings
 from geoat_edge.model.tagger import Tagger
 from geoat_edge.model.tensorrt.engines import Engines
-from geoat_edge.model.tensorrt.libraries import has_tensorrt
 
 log = logging.getLogger(__name__)
 
+UPDATE_FAULT = "model.update"
 POLL_S = 1.0
 STOP_S = 2.0  # a rollback may be downloading the starter, which must not hold up a shutdown
 RETRY_POLLS = 600  # between tries to load an update that failed
@@ -26,15 +27,13 @@ RETRY_POLLS = 600  # between tries to load an update that failed
 class LiveModel:
     """A context manager. Entering loads the model, and raises if there is none that works."""
 
-    def __init__(self, settings: ModelSettings) -> None:
-        self._settings = settings
+    def __init__(self, settings: ModelSettings, faults: FaultRegister) -> None:
+        self._settings, self._faults = settings, faults
         self._installed = InstalledModels(settings)
         self._stop = threading.Event()
         self._watcher = threading.Thread(target=self._watch, name="model", daemon=True)
-        self._update_fault: str | None = None
-        self._failover: Failover | None = None
-        self._wanted: Path | None = None  # the last bundle that was tried, whether or not it loaded
-        self._loaded: Path | None = None
+        self._wanted: ModelChoice | None = None  # the last bundle that was tried, whether or not it loaded
+        self._loaded: ModelChoice | None = None
 
     def __enter__(self) -> "LiveModel":
         self._load_newest_that_works(
@@ -51,32 +50,25 @@ class LiveModel:
         """Call before each window, and keep the result for that window only."""
         return self._tagger
 
-    def faults(self) -> list[str]:
-        failover = self._failover
-        return [fault for fault in (self._update_fault, failover and failover.fault) if fault]
-
-    def _load_newest_that_works(self, history: list[Path | None]) -> None:
+    def _load_newest_that_works(self, history: list[ModelChoice]) -> None:
         """A worn SD card must not silence a node that still has an earlier model."""
         self._wanted = history[-1]
-        for remaining, folder in reversed(list(enumerate(history))):
+        for remaining, choice in reversed(list(enumerate(history))):
             try:
-                return self._load(folder)
+                return self._load(choice)
             except InputError as error:
                 if not remaining:
                     raise
-                self._report(f"running an earlier model, because {error}")
+                self._faults.set(UPDATE_FAULT, f"running an earlier model, because {error}")
 
-    def _load(self, folder: Path | None) -> None:
-        bundle = open_or_starter(folder)
-        backend: Backend
-        if self._settings.backend == "tensorrt":
-            backend = Engines(self._settings, self._is_interrupted).load_or_build(bundle)
-        elif self._settings.backend == "auto" and has_tensorrt():
-            backend = Failover(load_cpu_backend(bundle, self._settings.threads))
-        else:
-            backend = load_cpu_backend(bundle, self._settings.threads)
-        self._tagger, self._loaded = Tagger(bundle, backend), folder
-        self._failover = backend if isinstance(backend, Failover) else None
+    def _load(self, choice: ModelChoice) -> None:
+        bundle = open_model(choice)
+        backend = choose_backend(bundle, self._settings, self._cpu_first, self._is_interrupted)
+        self._tagger, self._loaded = Tagger(bundle, backend), choice
+        self._faults.set(GPU_FAULT, None)
+
+    def _cpu_first(self, bundle: Bundle, settings: ModelSettings) -> Failover:
+        return Failover(load_cpu_backend(bundle, settings.threads), self._faults)
 
     def _watch(self) -> None:
         self._accelerate()
@@ -89,22 +81,22 @@ class LiveModel:
             try:
                 self._follow_installs(retry=polls % RETRY_POLLS == 0)
             except Exception as error:  # whatever is wrong with an update, the present model keeps tagging
-                self._report(f"keeping the model {self._tagger.id}: {error}")
+                self._faults.set(UPDATE_FAULT, f"keeping the model {self._tagger.id}: {error}")
 
     def _follow_installs(self, retry: bool) -> None:
         wanted = self._installed.history()[-1]
         changed, self._wanted = wanted != self._wanted, wanted
         if wanted == self._loaded:
-            self._update_fault = None
+            self._faults.set(UPDATE_FAULT, None)
         elif changed or retry:
             self._load(wanted)
-            self._update_fault = None
+            self._faults.set(UPDATE_FAULT, None)
             log.info("switched to the model %s", self._tagger.id)
         self._accelerate()
 
     def _accelerate(self) -> None:
-        failover = self._failover
-        if not failover or failover.tried:
+        failover = self._tagger.backend
+        if not isinstance(failover, Failover) or failover.tried:
             return
         try:
             engines = Engines(self._settings, self._is_interrupted)
@@ -122,11 +114,6 @@ class LiveModel:
         except (GeoatError, OSError):
             superseded = False
         return superseded or self._stop.is_set()
-
-    def _report(self, fault: str) -> None:
-        if fault != self._update_fault:
-            log.warning("%s", fault)
-        self._update_fault = fault
 
 
 def _release_freed_memory() -> None:

@@ -1,4 +1,4 @@
-"""A loaded model: samples and a square's tags in, a score for each label out."""
+"""A loaded model: samples and a square's OSM pairs in, a score for each label out."""
 
 import numpy as np
 
@@ -25,7 +25,7 @@ class Tagger:
         self._context = self._table.unknown
 
     def scores(self, samples: np.ndarray, rate: int, pairs: frozenset[str] = frozenset()) -> np.ndarray:
-        """Scores from 0 to 1, in the order of the bundle's labels. Without tags, the model only listens."""
+        """Scores from 0 to 1, in the order of the bundle's labels. Without pairs, it goes by sound alone."""
         if pairs != self._pairs:
             self._pairs, self._context = pairs, self._table.vector(pairs)
             self.unknown_pairs = len(self._table.missing(pairs))

@@ -39,7 +39,7 @@ def start_workers(settings: ReplaySettings, model_id: str, most: int) -> Iterato
         yield lambda pieces: (result for piece in pieces for result in _tag(piece, settings, model_id))
         return
     # The broker's URL may hold a password, which is no business of a worker's.
-    shared = settings.model_copy(update={"mqtt": None, "model": settings.model and settings.model.absolute()})
+    shared = settings.model_copy(update={"mqtt": None, "model": settings.model_from_anywhere()})
     task = functools.partial(_tag_all, settings=shared, model_id=model_id)
     with _cluster(settings.scheduler) if settings.scheduler else _pool(processes) as (executor, workers):
         yield lambda pieces: _in_order(executor, task, pieces, workers * PIECES_AHEAD_PER_WORKER)
