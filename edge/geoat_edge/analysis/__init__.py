@@ -1,0 +1,1 @@
+"""Indicators as SQL on DuckDB, for the hub and the report. Times are seconds since 1970, in UTC."""
