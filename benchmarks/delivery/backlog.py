@@ -8,9 +8,9 @@ from benchmarks.delivery.plain import PlainOutbox
 from geoat_edge.mqtt.connection import Outgoing
 from geoat_edge.mqtt.settings import PublishSettings
 from geoat_edge.mqtt.store import Entry, Store
-from geoat_edge.sinks.broker import Publisher
 from tests.support.broker import Mosquitto
 from tests.support.messages import record
+from tests.support.publisher import Publisher
 
 WEEK, SINGLY = 60_480, 200
 
@@ -28,13 +28,13 @@ def geoat(folder, broker, records, seconds):
     with contextlib.closing(Store(settings)) as store:
         store.reopen()
         store.commit([Entry(*entry) for entry in enumerate(backlog)], [])
-    with Publisher(settings, [], live=True) as publisher:
+    with Publisher(settings) as publisher:
         publisher.drain(1)
         with timed(seconds, "queue"):
             for message in records[-SINGLY:]:
                 publisher.send(message)
     broker.start()
-    with timed(seconds, "drain"), Publisher(settings, [], live=True) as publisher:
+    with timed(seconds, "drain"), Publisher(settings) as publisher:
         assert publisher.drain(30) == 0
 
 

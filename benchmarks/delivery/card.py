@@ -13,9 +13,9 @@ from pathlib import Path
 from benchmarks.delivery.plain import PlainOutbox
 from geoat_edge.core.messages import WINDOW_S
 from geoat_edge.mqtt.settings import PublishSettings
-from geoat_edge.sinks.broker import Publisher
 from tests.support.broker import Mosquitto
 from tests.support.messages import event, health, record
+from tests.support.publisher import Publisher
 
 # The warm-up lets the log reach its full length.
 WARM_UP, WINDOWS = 1100, 90
@@ -58,12 +58,12 @@ def messages(number):
 
 def geoat(card, broker):
     settings = PublishSettings(node="pole-17", state_dir=card / "state", **broker.settings)
-    with Publisher(settings, [], live=True) as publisher:
+    with Publisher(settings) as publisher:
 
         def send(number):
             publisher.send(*messages(number))
             if number % 6 == 0:
-                publisher.send_health(health())
+                publisher.take_health(health())
 
         return megabytes_a_day(card, send)
 

@@ -5,10 +5,10 @@ import resource
 import time
 
 from geoat_edge.mqtt.settings import PublishSettings
-from geoat_edge.sinks.broker import Publisher
 from tests.support.broker import Mosquitto
 from tests.support.messages import record
 from tests.support.processes import wait_until
+from tests.support.publisher import Publisher
 
 NODES, WINDOWS, RESTARTS = 200, 60, 5
 
@@ -20,7 +20,7 @@ def main(folder):
         inbox, fleet, sent, recoveries = broker.subscribe("geoat/+/windows"), {}, set(), []
         for node in (f"pole-{number}" for number in range(NODES)):
             settings = PublishSettings(node=node, state_dir=folder / node, **broker.settings)
-            fleet[node] = stack.enter_context(Publisher(settings, [], live=True))
+            fleet[node] = stack.enter_context(Publisher(settings))
 
         def all_connected():
             return all(publisher.delivery().connected for publisher in fleet.values())

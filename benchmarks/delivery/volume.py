@@ -6,9 +6,9 @@ import time
 
 from geoat_edge.core.labels import LABELS
 from geoat_edge.mqtt.settings import PublishSettings
-from geoat_edge.sinks.broker import Publisher
 from tests.support.broker import Mosquitto
 from tests.support.messages import LEVEL, event, health, record, wait_connected
+from tests.support.publisher import Publisher
 
 WINDOWS, WINDOWS_A_MONTH = 36, 30 * 8640
 # IPv4, and TCP with time stamps.
@@ -39,9 +39,9 @@ def main(folder):
             settings = PublishSettings(
                 node="pole-17", state_dir=folder / str(index), **broker.settings | options
             )
-            with Publisher(settings, LABELS, live=True) as publisher:
+            with Publisher(settings, LABELS) as publisher:
                 publisher.send(record(0, **fields))
-                publisher.send_health(health())
+                publisher.take_health(health())
                 wait_connected(publisher)
                 publisher.drain(30)
                 time.sleep(1)
@@ -50,7 +50,7 @@ def main(folder):
                     publisher.send(record(number, **fields), *([] if number % 6 else [event(number)]))
                     time.sleep(PAUSE_S)
                     if number % 6 == 0:
-                        publisher.send_health(health())
+                        publisher.take_health(health())
                         time.sleep(PAUSE_S)
                 month = (bytes_so_far(broker.port) - greeting) / WINDOWS * WINDOWS_A_MONTH
         print(f"| {name} | {month / 1e6:.0f} | {greeting / 1e3:.0f} |", flush=True)

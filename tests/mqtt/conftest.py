@@ -2,10 +2,10 @@ import contextlib
 
 import pytest
 
-from geoat_edge.mqtt import connection, outbox, refusals
+from geoat_edge.mqtt import client, outbox, refusals
 from geoat_edge.mqtt.settings import PublishSettings
-from geoat_edge.sinks.broker import Publisher
 from tests.support.broker import Mosquitto
+from tests.support.publisher import Publisher
 
 
 @pytest.fixture
@@ -35,16 +35,16 @@ def settings_for(tmp_path):
 
 @pytest.fixture
 def publisher_for(settings_for):
-    def publisher_for(broker, live=True, labels=("Tram", "Speech", "Siren"), **changes):
-        return Publisher(settings_for(broker, **changes), labels, live)
+    def publisher_for(broker, labels=("Tram", "Speech", "Siren"), rules=(), **changes):
+        return Publisher(settings_for(broker, **changes), labels, rules)
 
     return publisher_for
 
 
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
-    monkeypatch.setattr(connection, "FIRST_PAUSE_S", 0.1)
-    monkeypatch.setattr(connection, "LONGEST_PAUSE_S", 0.4)
+    monkeypatch.setattr(client, "FIRST_PAUSE_S", 0.1)
+    monkeypatch.setattr(client, "LONGEST_PAUSE_S", 0.4)
     monkeypatch.setattr(outbox, "DISK_RETRY_S", 0.2)
     monkeypatch.setattr(refusals, "FIRST_BAN_S", 1)
     monkeypatch.setattr(refusals, "RETRY_S", 0.3)

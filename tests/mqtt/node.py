@@ -9,17 +9,17 @@ import sys
 from pathlib import Path
 
 from geoat_edge.core.messages import Delivery
-from geoat_edge.mqtt import connection, outbox
+from geoat_edge.mqtt import client, outbox
 from geoat_edge.mqtt.settings import PublishSettings
-from geoat_edge.sinks.broker import Publisher
 from tests.support.messages import record
+from tests.support.publisher import Publisher
 
 OWN_MOUNTS = ["unshare", "--map-root-user", "--mount"]
 
 
 def send_until_killed(values, first, receipts):
     """Appends the id of each record that `send` has called safe."""
-    with Publisher(PublishSettings(**values), [], live=True) as publisher:
+    with Publisher(PublishSettings(**values)) as publisher:
         descriptor = os.open(receipts, os.O_WRONLY | os.O_APPEND)
         for number in itertools.count(first):
             if publisher.send(message := record(number)):
@@ -65,7 +65,7 @@ class NodeOnCard:
 
 
 def _serve(folder, url):
-    connection.LONGEST_PAUSE_S, outbox.DISK_RETRY_S = 0.4, 0.2
+    client.LONGEST_PAUSE_S, outbox.DISK_RETRY_S = 0.4, 0.2
     settings, running = PublishSettings(node="pole-17", state_dir=folder, mqtt=url), contextlib.ExitStack()
     for line in sys.stdin:
         answer = None
@@ -73,7 +73,7 @@ def _serve(folder, url):
             case ["shell", command]:
                 subprocess.run(command, shell=True, check=True, env=os.environ | {"CARD": folder})
             case ["start"]:
-                publisher = running.enter_context(Publisher(settings, [], live=True))
+                publisher = running.enter_context(Publisher(settings))
             case ["stop"]:
                 running.close()
             case ["send", *numbers]:

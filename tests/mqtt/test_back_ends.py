@@ -3,6 +3,7 @@
 import json
 import re
 from pathlib import Path
+from unittest.mock import Mock
 
 import jsonschema
 import pytest
@@ -15,7 +16,9 @@ from geoat_edge.core.labels import LABELS
 from geoat_edge.core.messages import Tag
 from geoat_edge.core.schemas import MESSAGES, schema_text
 from geoat_edge.mqtt.settings import PublishSettings
+from geoat_edge.sinks.broker import ReplayBrokerSink
 from geoat_edge.sinks.home_assistant import HomeAssistant
+from geoat_edge.sinks.sink import Findings
 from tests.support.messages import LEVEL, event, health, record, wait_connected, wait_fault
 from tests.support.processes import edge, wait_until
 
@@ -47,7 +50,7 @@ def test_home_assistants_templates_read_the_real_payloads(broker, publisher_for)
     with publisher_for(broker, labels=LABELS, home_assistant=True) as publisher:
         wait_connected(publisher)
         publisher.send(record(0))
-        publisher.send_health(health(faults=['no "microphone"']))
+        publisher.take_health(health(faults=['no "microphone"']))
         inbox.wait_for(1, "health")
         assert inbox.texts(inbox.json(CONFIG)[-1]["availability_topic"]) == ["online"]
     assert shown(inbox) == dict.fromkeys(LABELS, "OFF") | {
@@ -85,13 +88,13 @@ def test_a_class_that_is_withheld_or_leaves_the_model_loses_its_entity(broker, p
     inbox = broker.subscribe()
     with publisher_for(broker, labels=["Tram", "Drill"], home_assistant=True) as publisher:
         inbox.wait_for(1, CONFIG)
-        publisher.set_labels(["Tram", "Saw"])
+        publisher.take_labels(["Tram", "Saw"])
         components = inbox.wait_for(2, CONFIG)[-1]["components"]
     assert {"Tram", "Saw"} <= entities(inbox).keys()
     assert components["class_Drill"] == components["class_Speech"] == {"p": "binary_sensor"}
 
 
-def test_neither_a_backlog_nor_a_replay_becomes_current_state(broker, publisher_for):
+def test_neither_a_backlog_nor_a_replay_becomes_current_state(broker, publisher_for, settings_for):
     inbox, options = broker.subscribe(), {"home_assistant": True, "fiware": True}
     broker.stop()
     with publisher_for(broker, **options) as publisher:
@@ -100,7 +103,7 @@ def test_neither_a_backlog_nor_a_replay_becomes_current_state(broker, publisher_
         wait_connected(publisher)
         publisher.send(record(200, level=CALIBRATED, tags=[Tag(label="Siren", score=0.9)]))
         inbox.wait_for(201)
-    with publisher_for(broker, live=False, **options) as replay:
+    with ReplayBrokerSink(settings_for(broker, **options)) as replay:
         replay.send(record(201, level=CALIBRATED))
         wait_until(lambda: record(201).id in inbox.ids())
     assert [state["tags"] for state in inbox.json("state")] == [{"Siren": 0.9}]
@@ -111,10 +114,12 @@ def test_neither_a_backlog_nor_a_replay_becomes_current_state(broker, publisher_
 @example("it's }} {{ 7*7 }} \\")
 @example("Linnut ja sää 🐦")
 def test_any_label_stays_text_in_its_template(label):
-    posted = []
-    assistant = HomeAssistant(PublishSettings(node="tölö.1"), [label, f"{label}_"], posted.append)
-    assistant.show(record(0, tags=[Tag(label=label, score=0.9)]))
-    components, state = json.loads(posted[0].payload)["components"], json.loads(posted[1].payload)
+    broker = Mock()
+    assistant = HomeAssistant(PublishSettings(node="tölö.1"), None, broker)
+    assistant.take_labels([label, f"{label}_"])
+    assistant.take(Findings(record(0, tags=[Tag(label=label, score=0.9)])))
+    posted = [call.args[0] for call in broker.client.post.call_args_list]
+    components, state = json.loads(posted[0].payload)["components"], json.loads(posted[-1].payload)
     classes = [entity for entity in components.values() if entity.get("dev_cla") == "sound"]
     assert [render(entity["val_tpl"], state) for entity in classes] == ["ON", "OFF"]
     assert all(re.fullmatch(r"[\w-]+", name, re.ASCII) for name in [*components, *posted[0].topic.split("/")])
@@ -169,7 +174,7 @@ def test_published_messages_fit_their_schemas_and_wrong_ones_do_not(broker, publ
     replayed = record(1, start=None, position=None, scores={"Tram": 0.9}, file="a.wav", offset_s=0)
     with publisher_for(broker) as publisher:
         publisher.send(record(0), replayed, event(0))
-        publisher.send_health(health())
+        publisher.take_health(health())
         for topic, count in {"windows": 2, "events": 1, "health": 1}.items():
             schema = json.loads(schema_text(topic))
             for message in inbox.wait_for(count, topic):

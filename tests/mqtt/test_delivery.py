@@ -6,9 +6,8 @@ import time
 import psutil
 import pytest
 
-from geoat_edge.core.errors import ServiceError
-from geoat_edge.mqtt import connection, link
-from geoat_edge.mqtt.connection import Connection, keep_connected
+from geoat_edge.mqtt import connection, sender
+from geoat_edge.mqtt.connection import Connection
 from tests.support.messages import event, health, ids, record, wait_connected, wait_fault
 from tests.support.processes import wait_until
 
@@ -17,7 +16,7 @@ def test_records_events_health_and_status_reach_their_topics(broker, publisher_f
     inbox = broker.subscribe()
     with publisher_for(broker) as publisher:
         publisher.send(record(0), event(0))
-        publisher.send_health(health())
+        publisher.take_health(health())
         assert publisher.drain(30) == 0
         inbox.wait_for(1, "health")
     wait_until(lambda: inbox.texts("geoat/pole-17/status") == ["online", "offline"])
@@ -90,7 +89,7 @@ def test_only_the_latest_health_is_kept_through_an_outage(broker, publisher_for)
     broker.stop()
     with publisher_for(broker) as publisher:
         for windows in range(5):
-            publisher.send_health(health(windows=windows))
+            publisher.take_health(health(windows=windows))
         assert publisher.delivery().queued == 0
         broker.start()
         assert [message["windows"] for message in inbox.wait_for(1, "health")] == [4]
@@ -134,7 +133,7 @@ def test_an_acknowledged_record_outlives_a_crash_only_on_a_broker_that_saves(
 
 
 def test_a_dead_link_is_noticed_before_keepalive_would(broker, publisher_for, monkeypatch):
-    monkeypatch.setattr(link, "ANSWER_TIMEOUT_S", 1)
+    monkeypatch.setattr(sender, "ANSWER_TIMEOUT_S", 1)
     inbox = broker.subscribe()
     with publisher_for(broker) as publisher:
         wait_connected(publisher)
@@ -204,14 +203,12 @@ def test_reconnecting_leaks_no_threads_or_sockets(broker, publisher_for):
     wait_until(lambda: all(now <= then for now, then in zip(usage(), before, strict=True)))
 
 
-def test_pauses_grow_with_jitter_and_leave_time_to_recover_in_30_s(monkeypatch):
+def test_pauses_grow_with_jitter_and_leave_time_to_recover_in_30_s(broker, publisher_for, monkeypatch):
     monkeypatch.undo()
-    pauses, stop = [], threading.Event()
+    broker.stop()
+    pauses, retrying = [], publisher_for(broker).client
+    stop = retrying._stop
     monkeypatch.setattr(stop, "wait", lambda pause: pauses.append(pause) or len(pauses) < 50 or stop.set())
-
-    def session():
-        raise ServiceError("down")
-
-    keep_connected(session, lambda fault: None, stop)
+    retrying._keep_connected()
     assert pauses[0] < 1 and min(pauses[10:]) > 5 and len(set(pauses)) == 50
     assert max(pauses) + connection.CONNECT_TIMEOUT_S < 30

@@ -12,10 +12,12 @@ import time
 
 import pytest
 
+from geoat_edge.core.errors import ServiceError
 from geoat_edge.mqtt import outbox, store
 from geoat_edge.mqtt.connection import Outgoing
 from geoat_edge.mqtt.store import Entry, Store
 from geoat_edge.sinks import broker as publisher_module
+from geoat_edge.sinks.broker import ReplayBrokerSink
 from tests.mqtt.node import OWN_MOUNTS, NodeOnCard, send_until_killed
 from tests.support.messages import health, ids, record, wait_connected, wait_fault
 from tests.support.processes import wait_until
@@ -91,7 +93,7 @@ def test_a_window_costs_one_commit_and_health_none(broker, publisher_for, monkey
         commits.clear()
         for number in range(10):
             publisher.send(record(number))
-            publisher.send_health(health())
+            publisher.take_health(health())
             inbox.wait_for(number + 1, "health")
         assert len(commits) <= 10
 
@@ -282,16 +284,19 @@ def test_a_state_folder_that_is_deleted_is_made_again(broker, publisher_for, tmp
         assert inbox.wait_for(1)[0]["id"] == record(0).id
 
 
-def test_a_replay_keeps_its_leftovers_for_the_next_and_away_from_the_daemon(broker, publisher_for, tmp_path):
+def test_a_replay_keeps_its_leftovers_for_the_next_and_away_from_the_daemon(
+    broker, publisher_for, settings_for, tmp_path, monkeypatch
+):
     inbox = broker.subscribe()
     broker.stop()
-    with publisher_for(broker, live=False) as replay:
-        replay.send(*map(record, range(20)))
-        assert replay.drain(0.3) == 20
+    with monkeypatch.context() as patch, pytest.raises(ServiceError, match="20 messages are still queued"):
+        patch.setattr(publisher_module, "REPLAY_PATIENCE_S", 0.3)
+        with ReplayBrokerSink(settings_for(broker)) as replay:
+            replay.send(*map(record, range(20)))
     broker.start()
     with publisher_for(broker) as daemon:
         assert daemon.drain(30) == 0 and inbox.ids() == []
-        with publisher_for(broker, live=False) as replay:
+        with ReplayBrokerSink(settings_for(broker)) as replay:
             replay.send(record(20))
             assert replay.drain(30) == 0
         inbox.wait_for(21)

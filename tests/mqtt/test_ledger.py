@@ -12,25 +12,25 @@ class Rig:
 
     def __init__(self):
         self.ledger, self.disk, self.writing = Ledger(), {}, None
-        self.added, self.in_flight, self.accepted = 0, [], []
+        self.added, self.in_flight, self.accepted, self.refused = 0, [], [], []
 
     def step(self, name):
         ledger = self.ledger
         if name.startswith("add"):
             self.added += len(ledger.add([Outgoing("t", b"x")], ahead=name == "add ahead"))
         elif name == "take" and (entry := ledger.take(disk_answers=True)):
-            self.in_flight.append(entry.key)
+            self.in_flight.append(entry)
         elif name == "accept" and self.in_flight:
-            self.accepted.append(self.in_flight.pop(0))
+            self.accepted.append(self.in_flight.pop(0).key)
             ledger.acknowledge(self.accepted[-1])
         elif name == "refuse" and self.in_flight:
-            ledger.refuse(self.in_flight.pop(0))
+            self.refused.append(self.in_flight.pop(0).key)
         elif name == "retry":
-            ledger.refused.clear()
-            ledger.read_again()
+            ledger.release(self.refused)
+            self.refused.clear()
         elif name == "rewind":
+            ledger.give_back(self.in_flight)
             self.in_flight.clear()
-            ledger.rewind()
         elif name == "begin" and not self.writing:
             self.writing = list(ledger.unsaved.values()), list(ledger.undeleted)
         elif name == "commit" and self.writing:

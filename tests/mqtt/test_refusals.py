@@ -45,9 +45,9 @@ def test_denied_health_is_reported_and_the_latest_follows_once_allowed(start_bro
     broker = start_broker(allow=["geoat/+/status"])
     inbox = broker.subscribe()
     with publisher_for(broker) as publisher:
-        publisher.send_health(health(windows=1))
+        publisher.take_health(health(windows=1))
         wait_fault(publisher, "geoat/pole-17/health")
-        publisher.send_health(health(windows=2))
+        publisher.take_health(health(windows=2))
         broker.allow("#")
         wait_until(lambda: publisher.delivery().faults == [])
     assert inbox.wait_for(1, "health")[-1]["windows"] == 2

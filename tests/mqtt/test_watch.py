@@ -85,7 +85,7 @@ def test_a_terminal_gets_a_table_that_a_node_cannot_steer(broker, publisher_for,
     drawn = bytearray()
     wanted = [b"LAST SEEN", b"pole-17", b"s ago", b"-41.2 dBFS", b"Tram 0.91", b"[bold]no  ]0;title"]
     with publisher_for(broker) as publisher:
-        publisher.send_health(health(faults=["[bold]no \x1b]0;title"]))
+        publisher.take_health(health(faults=["[bold]no \x1b]0;title"]))
 
         def all_drawn():
             publisher.send(record(0))

@@ -11,7 +11,7 @@ from geoat_edge.mqtt.settings import PublishSettings
 def check_broker(settings: PublishSettings) -> None:
     """Sign in and publish an empty message on `geoat/NODE/check`, without disturbing a running daemon."""
     try:
-        connection = Connection(settings, f"geoat-{settings.node}-doctor-{secrets.token_hex(4)}")
+        connection = Connection(settings, f"geoat-{settings.node}-doctor-{secrets.token_hex(4)}", None, False)
     except GeoatError as error:
         raise ServiceError(str(error)) from None
     try:

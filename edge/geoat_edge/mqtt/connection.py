@@ -1,37 +1,34 @@
-"""One connection to the broker, and the loop that makes the next.
+"""One network connection to the broker.
 
 paho only speaks the protocol here. Its thread, queue and reconnects go unused, because they resend what
 the outbox also resends, hide why a connection failed, and end silently when a callback raises.
 """
 
-import logging
-import random
 import select
 import socket
 import ssl
-import threading
 import time
-from collections.abc import Callable
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import paho.mqtt.client as paho
 from paho.mqtt import MQTTException
 from paho.mqtt.enums import CallbackAPIVersion
+from paho.mqtt.packettypes import PacketTypes
+from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
 
-from geoat_edge.core.errors import GeoatError, ServiceError
+from geoat_edge.core.errors import ServiceError
 from geoat_edge.mqtt.credentials import chosen_broker, login, tls_context
 from geoat_edge.mqtt.settings import BrokerSettings
 
-log = logging.getLogger(__name__)
-
-# A timeout plus the longest pause stays under 30 s, the time within which a node recovers.
 CONNECT_TIMEOUT_S = 8.0
-LONGEST_PAUSE_S = 20.0
-FIRST_PAUSE_S = 0.5
-STEADY_AFTER_S = 30.0
 KEEPALIVE_S = 30
 MOST_IN_FLIGHT = 100
+# Lets a subscriber acknowledge seconds of a large fleet at once.
+MOST_UNACKNOWLEDGED = 10_000
+NEVER_EXPIRES = 0xFFFF_FFFF
 LARGEST_PACKET = 268_435_455
 
 CREDENTIALS_ADVICE = "check --mqtt-user, the password and the client certificate"
@@ -57,10 +54,19 @@ class Outgoing(NamedTuple):
         return len(self.topic.encode()) + len(self.payload) + 10
 
 
+@dataclass(slots=True)
+class Receipt:
+    """A QoS 1 message's packet id, and the subscriptions that have yet to acknowledge it."""
+
+    packet: int
+    holders: set[object] = field(default_factory=set)
+
+
 class Incoming(NamedTuple):
     topic: str
     payload: bytes
     retained: bool
+    receipt: Receipt | None = None
 
 
 class Traffic(NamedTuple):
@@ -72,16 +78,18 @@ class Traffic(NamedTuple):
 class Connection:
     """Open from construction until `close`. For one thread."""
 
-    def __init__(self, settings: BrokerSettings, client_id: str, will: Outgoing | None = None) -> None:
+    def __init__(
+        self, settings: BrokerSettings, client_id: str, will: Outgoing | None, persistent: bool
+    ) -> None:
         self.broker = chosen_broker(settings)
         self._traffic = Traffic([], [])
         self._verdict: ReasonCode | None = None
         self._farewell = ""
         self.most_in_flight = 20
         self.largest_packet = LARGEST_PACKET
-        self._client = self._make_client(settings, client_id, will)
+        self._client = self._make_client(settings, client_id, will, persistent)
         try:
-            self._open()
+            self._open(persistent)
         except BaseException:
             self.close(keep_will=True)
             raise
@@ -89,8 +97,11 @@ class Connection:
     def publish(self, message: Outgoing) -> int:
         return self._client.publish(message.topic, message.payload, qos=1, retain=message.retain).mid
 
-    def subscribe(self, topic: str) -> int | None:
-        return self._client.subscribe(topic)[1]
+    def subscribe(self, topics: Sequence[str], qos: int) -> int:
+        return self._client.subscribe([(topic, qos) for topic in topics])[1] or 0
+
+    def acknowledge(self, receipt: Receipt) -> None:
+        self._client.ack(receipt.packet, 1)
 
     def exchange(self, timeout_s: float, wake: socket.socket | None = None) -> Traffic:
         """Wait until the broker speaks or `wake` is readable. Raises once the connection is gone."""
@@ -102,7 +113,9 @@ class Connection:
             poll.register(wake, select.POLLIN)
         decrypted = hasattr(link, "pending") and link.pending()
         poll.poll(0 if decrypted else max(timeout_s, 0) * 1000)
-        self._client.loop_read()
+        for count in range(500):  # paho reads one packet a call
+            if self._client.loop_read() or len(self._traffic.messages) <= count:
+                break
         self._client.loop_write()
         if self._client.socket():
             self._client.loop_misc()
@@ -120,13 +133,17 @@ class Connection:
         # The callbacks form a cycle, which would keep the TLS context until the next full collection.
         del self._client
 
-    def _make_client(self, settings: BrokerSettings, client_id: str, will: Outgoing | None) -> paho.Client:
+    def _make_client(
+        self, settings: BrokerSettings, client_id: str, will: Outgoing | None, persistent: bool
+    ) -> paho.Client:
         client = paho.Client(
             CallbackAPIVersion.VERSION2,
             client_id,
+            clean_session=None if settings.mqtt_version == "5" else not persistent,
             protocol=paho.MQTTv5 if settings.mqtt_version == "5" else paho.MQTTv311,
             transport="websockets" if self.broker.websockets else "tcp",
             reconnect_on_failure=False,
+            manual_ack=True,
         )
         client.connect_timeout = CONNECT_TIMEOUT_S
         client.max_inflight_messages = 0
@@ -134,23 +151,28 @@ class Connection:
         if context := tls_context(settings):
             client.tls_set_context(context)
         if self.broker.websockets:
-            client.ws_set_options(self.broker.path)
+            client.ws_set_options(self.broker.resource)
         if will:
             client.will_set(will.topic, will.payload, qos=1, retain=will.retain)
         client.on_connect = self._on_connect
         client.on_disconnect = self._on_disconnect
         client.on_publish = lambda _c, _u, packet, code, _p: self._traffic.answers.append((packet, code))
         client.on_subscribe = lambda _c, _u, packet, codes, _p: self._traffic.answers.append(
-            (packet, codes[0])
+            (packet, max(codes))
         )
-        client.on_message = lambda _c, _u, message: self._traffic.messages.append(
-            Incoming(message.topic, bytes(message.payload), message.retain)
+        client.on_message = lambda _c, _u, m: self._traffic.messages.append(
+            Incoming(m.topic, bytes(m.payload), m.retain, Receipt(m.mid) if m.qos else None)
         )
         return client
 
-    def _open(self) -> None:
+    def _open(self, persistent: bool) -> None:
+        session: dict[str, Any] = {}
+        if persistent and self._client.protocol == paho.MQTTv5:
+            wishes = Properties(PacketTypes.CONNECT)
+            wishes.SessionExpiryInterval, wishes.ReceiveMaximum = NEVER_EXPIRES, MOST_UNACKNOWLEDGED
+            session = {"clean_start": False, "properties": wishes}
         try:
-            self._client.connect(self.broker.host, self.broker.port, KEEPALIVE_S)
+            self._client.connect(self.broker.host, self.broker.port, KEEPALIVE_S, **session)
             deadline = time.monotonic() + CONNECT_TIMEOUT_S
             while self._verdict is None:
                 if (left := deadline - time.monotonic()) <= 0:
@@ -188,21 +210,3 @@ class Connection:
     def _on_disconnect(self, _client: Any, _data: Any, flags: Any, reason: ReasonCode, _more: Any) -> None:
         if flags.is_disconnect_packet_from_server and reason.is_failure:
             self._farewell = f" ({reason})"
-
-
-def keep_connected(session: Callable[[], None], report: Callable[[str], None], stop: threading.Event) -> None:
-    """Run `session` until it returns, with a growing, jittered pause after each failure."""
-    pause_s = FIRST_PAUSE_S
-    while not stop.is_set():
-        began = time.monotonic()
-        try:
-            return session()
-        except GeoatError as error:
-            report(str(error))
-        except Exception as error:
-            log.debug("the connection failed", exc_info=True)
-            report(f"the connection to the broker failed: {error!r}")
-        if time.monotonic() - began > STEADY_AFTER_S:
-            pause_s = FIRST_PAUSE_S
-        stop.wait(random.uniform(pause_s / 2, pause_s))
-        pause_s = min(2 * pause_s, LONGEST_PAUSE_S)

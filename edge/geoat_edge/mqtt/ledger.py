@@ -1,9 +1,9 @@
-"""Where each unacknowledged message is: in memory, on disk, in line, in flight or refused.
+"""Where each unacknowledged message is: in memory, on disk, in line, or with the sender.
 
 Bookkeeping only. The outbox adds the lock and the disk.
 """
 
-from collections import deque
+import heapq
 from collections.abc import Collection, Iterable, Sequence
 
 from geoat_edge.mqtt.connection import Outgoing
@@ -15,14 +15,15 @@ BEFORE_ALL = -(2**62)
 class Ledger:
     def __init__(self) -> None:
         self.unsaved: dict[int, Entry] = {}
-        self.backlog: deque[Entry] = deque()
-        self.refused: set[int] = set()
+        self.backlog: list[Entry] = []
+        """A heap, as is `_live`, so that what is given back finds its place."""
         self.undeleted: set[int] = set()
         """Acknowledged, but still on disk."""
         self.read_up_to, self.read_all = BEFORE_ALL, False
         self.dropped = 0
-        self._live: deque[Entry] = deque()
-        self._taken: set[int] = set()
+        self._live: list[Entry] = []
+        self.taken: set[int] = set()
+        """In line, or with the sender."""
         self._next_key = self._unsaved_bytes = self._stored = 0
 
     @property
@@ -48,29 +49,24 @@ class Ledger:
         if not (self._live or self.backlog) and (self.read_all or not disk_answers):
             self._line_up(self.unsaved.values(), self.backlog)
         while lane := self._live or self.backlog:
-            if (entry := lane.popleft()).key in self._taken:
+            if (entry := heapq.heappop(lane)).key in self.taken:
                 return entry
         return None
 
     def acknowledge(self, key: int) -> None:
-        if key in self._taken or key in self.refused:
-            self._taken.discard(key)
-            self.refused.discard(key)
+        if key in self.taken:
+            self.taken.remove(key)
             if not self._forget_unsaved(key):
                 self.undeleted.add(key)
 
-    def refuse(self, key: int) -> None:
-        if key in self._taken:
-            self._taken.remove(key)
-            self.refused.add(key)
-
-    def rewind(self) -> None:
+    def give_back(self, entries: Iterable[Entry]) -> None:
+        """They, and the live ones that were to follow them, are now backlog."""
+        for entry in (*entries, *self._live):
+            heapq.heappush(self.backlog, entry)
         self._live.clear()
-        self.backlog.clear()
-        self._taken.clear()
-        self.read_again()
 
-    def read_again(self) -> None:
+    def release(self, keys: Iterable[int]) -> None:
+        self.taken.difference_update(keys)
         self.read_up_to, self.read_all = BEFORE_ALL, False
 
     def was_read(self, entries: Sequence[Entry]) -> None:
@@ -87,7 +83,7 @@ class Ledger:
         for key, _ in added:
             if not self._forget_unsaved(key):
                 self.undeleted.add(key)
-            elif key not in self._taken:
+            elif key not in self.taken:
                 self.read_all = False
         gone = set(pushed_out)
         self._drop(gone - self.undeleted)
@@ -98,15 +94,13 @@ class Ledger:
         self.dropped += self._stored - len(self.undeleted)
         self._stored = stored
         self.undeleted.clear()
-        self._taken.intersection_update(self.unsaved)
-        self.refused.intersection_update(self.unsaved)
-        self.read_again()
+        self.release(self.taken.difference(self.unsaved))
 
-    def _line_up(self, entries: Iterable[Entry], lane: deque[Entry]) -> None:
+    def _line_up(self, entries: Iterable[Entry], lane: list[Entry]) -> None:
         for entry in entries:
-            if not (entry.key in self._taken or entry.key in self.refused or entry.key in self.undeleted):
-                self._taken.add(entry.key)
-                lane.append(entry)
+            if not (entry.key in self.taken or entry.key in self.undeleted):
+                self.taken.add(entry.key)
+                heapq.heappush(lane, entry)
 
     def _forget_unsaved(self, key: int) -> bool:
         if entry := self.unsaved.pop(key, None):
@@ -115,5 +109,4 @@ class Ledger:
 
     def _drop(self, keys: Collection[int]) -> None:
         self.dropped += len(keys)
-        self._taken.difference_update(keys)
-        self.refused.difference_update(keys)
+        self.taken.difference_update(keys)

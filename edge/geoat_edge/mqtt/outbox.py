@@ -1,7 +1,7 @@
 """Messages that the broker has not acknowledged yet.
 
 Only the outbox's own thread touches the disk, and never while it holds the lock. So a disk that is full,
-read-only or hung stops neither the pipeline nor the link: new messages wait in memory and go from there.
+read-only or hung stops neither the pipeline nor the sender: new messages wait in memory and go from there.
 """
 
 import contextlib
@@ -9,9 +9,9 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
-from geoat_edge.core.messages import Delivery
+from geoat_edge.core.faults import FaultRegister
 from geoat_edge.mqtt.connection import Outgoing
 from geoat_edge.mqtt.ledger import Ledger
 from geoat_edge.mqtt.store import Entry, Store, is_corruption
@@ -29,22 +29,22 @@ DROPS_SHOWN_S = 3600.0
 
 
 class Outbox:
-    def __init__(self, store: Store, memory_bytes: float, on_ready: Callable[[], None]) -> None:
-        self._store, self._memory_bytes, self._on_ready = store, memory_bytes, on_ready
+    def __init__(self, store: Store, memory_bytes: float, faults: FaultRegister) -> None:
+        self._store, self._memory_bytes, self._faults = store, memory_bytes, faults
         self._ledger = Ledger()
         self._changed = threading.Condition()
-        self._rewinds = 0
         self._busy_since: float | None = time.monotonic()
         self._next_commit = 0.0
         self._needs_opening, self._closing = True, False
         self._disk_fault: str | None = None
-        self._corruption: str | None = None
+        self._was_corrupt = False
         self._drops_seen, self._last_drop = 0, -math.inf
         self.counted = threading.Event()
         """Set once what earlier processes left is counted, or has proved unreadable."""
         self._thread = threading.Thread(target=self._serve_disk, name="outbox", daemon=True)
 
-    def start(self) -> None:
+    def start(self, on_ready: Callable[[], None]) -> None:
+        self._on_ready = on_ready
         self._thread.start()
 
     def close(self, timeout_s: float) -> None:
@@ -60,7 +60,6 @@ class Outbox:
         with self._changed:
             if self._disk_problem():
                 self._ledger.limit_memory(self._memory_bytes)
-                self._notice_drops()
             entries = self._ledger.add(messages, ahead)
             self._changed.notify_all()
             self._on_ready()
@@ -84,55 +83,42 @@ class Outbox:
                 self._changed.notify_all()
             self._ledger.acknowledge(key)
 
-    def refuse(self, key: int) -> None:
-        """Keep the message, but pass over it until `retry_refused`."""
+    def give_back(self, entries: Iterable[Entry]) -> None:
+        """Offer these again, in their turn."""
         with self._changed:
-            self._ledger.refuse(key)
+            self._ledger.give_back(entries)
 
-    def is_refused(self, key: int) -> bool:
-        return key in self._ledger.refused
-
-    def retry_refused(self) -> None:
+    def release(self, keys: Iterable[int]) -> None:
+        """Offer these again, once they have been read anew."""
         with self._changed:
-            self._ledger.refused.clear()
-            self._ledger.read_again()
-            self._rewinds += 1
+            self._ledger.release(keys)
             self._changed.notify_all()
 
-    def rewind(self) -> None:
-        """Offer again whatever was handed out on a connection that has ended."""
+    def still_held(self, keys: set[int]) -> set[int]:
+        """Those of the taken keys that the limits have not dropped."""
         with self._changed:
-            self._ledger.rewind()
-            self._rewinds += 1
-            self._changed.notify_all()
+            return keys & self._ledger.taken
 
-    def delivery(self, connected: bool, link_faults: list[str]) -> Delivery:
+    def state(self) -> tuple[int, int, bool]:
+        """How many are queued, how many were dropped, and whether the disk works. Updates the faults."""
         with self._changed:
-            ledger, disk_problem = self._ledger, self._disk_problem()
-            dropping = time.monotonic() - self._last_drop < DROPS_SHOWN_S
-            drops = f"the outbox has dropped {ledger.dropped} undelivered messages" if dropping else None
-            return Delivery(
-                connected=connected,
-                queued=ledger.queued,
-                refused=len(ledger.refused),
-                dropped=ledger.dropped,
-                durable=disk_problem is None,
-                faults=link_faults + [fault for fault in (disk_problem, self._corruption, drops) if fault],
-            )
+            return self._ledger.queued, self._ledger.dropped, self._disk_problem() is None
 
     def _busy_s(self) -> float:
         return 0 if self._busy_since is None else time.monotonic() - self._busy_since
 
     def _disk_problem(self) -> str | None:
+        problem = self._disk_fault
         if self._busy_s() > HUNG_AFTER_S:
-            return f"the disk of {self._store.path} does not answer; new messages wait in memory"
-        return self._disk_fault
-
-    def _notice_drops(self) -> None:
+            problem = f"the disk of {self._store.path} does not answer; new messages wait in memory"
+        self._faults.set("outbox.disk", problem)
         if self._ledger.dropped > self._drops_seen:
-            if time.monotonic() - self._last_drop > DROPS_SHOWN_S:
-                log.warning("the outbox is dropping undelivered messages; health counts them")
             self._drops_seen, self._last_drop = self._ledger.dropped, time.monotonic()
+        drops = "the outbox has dropped undelivered messages; health counts them"
+        self._faults.set(
+            "outbox.dropped", drops if time.monotonic() - self._last_drop < DROPS_SHOWN_S else None
+        )
+        return problem
 
     def _read_is_due(self) -> bool:
         return not self._ledger.read_all and len(self._ledger.backlog) < READ_AHEAD // 2
@@ -172,20 +158,19 @@ class Outbox:
             log.info("the outbox is on disk again")
         with self._changed:
             self._ledger.was_committed(added, removed, pushed_out, self._store.count)
-            self._notice_drops()
             self._needs_opening, self._disk_fault = False, None
             self._next_commit = time.monotonic() + IDLE_COMMIT_S
             self._changed.notify_all()
 
     def _read(self) -> None:
         with self._changed:
-            after_key, rewinds = self._ledger.read_up_to, self._rewinds
+            after_key = self._ledger.read_up_to
         entries = []
         try:
             entries = self._store.read(after_key, READ_AHEAD)
         finally:
             with self._changed:
-                if rewinds == self._rewinds:
+                if after_key == self._ledger.read_up_to:
                     self._ledger.was_read(entries)
 
     def _attempt(self, work: Callable[[], None]) -> None:
@@ -197,8 +182,7 @@ class Outbox:
                 return
             reason = getattr(error, "strerror", None) or error
             fault = f"cannot write {self._store.path} ({reason}); new messages wait in memory"
-            if fault != self._disk_fault:
-                log.warning("%s", fault)
+            self._faults.set("outbox.disk", fault)
             with self._changed:
                 self._disk_fault, self._next_commit = fault, time.monotonic() + DISK_RETRY_S
                 self._changed.notify_all()
@@ -206,9 +190,9 @@ class Outbox:
     def _set_aside(self, error: Exception) -> bool:
         """True if a new file can be started at once, which a card that corrupts every file must not get."""
         with contextlib.suppress(OSError):
-            first = self._corruption is None
-            self._corruption = f"the outbox was corrupt ({error}) and is kept as {self._store.set_aside()}"
-            log.warning("%s", self._corruption)
+            aside = self._store.set_aside()
+            self._faults.set("outbox.corrupt", f"the outbox was corrupt ({error}) and is kept as {aside}")
+            first, self._was_corrupt = not self._was_corrupt, True
             self._next_commit = 0
             return first
         return False

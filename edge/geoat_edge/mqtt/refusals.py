@@ -1,16 +1,15 @@
 """What the broker will not take, and when to ask it again."""
 
-import logging
 import math
 import time
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field
 
+from geoat_edge.core.backoff import Backoff
+from geoat_edge.core.faults import FaultRegister
 from geoat_edge.mqtt.connection import LARGEST_PACKET, Outgoing
 
-log = logging.getLogger(__name__)
-
 TOO_LARGE = "Packet too large"
+ADVICE = {TOO_LARGE: "; raise its size limit", "Not authorized": "; allow the topic in its ACL"}
 RETRY_S = 20.0
 # Keeps the retries of one topic to about 2 MB a day.
 RETRY_BYTES_PER_S = 25
@@ -18,83 +17,75 @@ STRIKES = 3
 FIRST_BAN_S, LONGEST_BAN_S = 30.0, 600.0
 
 
-class Parcel(NamedTuple):
-    key: int | None
-    """Its key in the outbox; None for status, health and the like."""
-    message: Outgoing
-
-
 @dataclass
-class _Refusal:
-    sample: Parcel
-    retry_at: float
+class Refusal:
+    """The messages that one reason keeps off one topic. Only a sample is retried, to spare a metered link."""
 
-
-class _Hold(NamedTuple):
     reason: str
-    length_s: float
-    until: float
+    sample: Outgoing
+    sample_key: int | None
+    keys: set[int] = field(default_factory=set)
+    retry_at: float = 0
+    held_until: float = 0
+    holds: Backoff = field(default_factory=lambda: Backoff(FIRST_BAN_S, LONGEST_BAN_S))
+
+    def hold_topic(self) -> None:
+        """Some brokers hang up after each refusal. The other topics must get their turn."""
+        self.held_until = time.monotonic() + self.holds.next_s()
 
 
 class Refusals:
-    """One sample for each topic and reason. Only the sample is retried, to spare a metered link.
-
-    Some brokers hang up after each refusal. Its topic is then held back for a while, so that others pass.
-    """
-
-    def __init__(self) -> None:
-        self._by_cause: dict[tuple[str, str], _Refusal] = {}
-        self._holds: dict[str, _Hold] = {}
+    def __init__(self, faults: FaultRegister) -> None:
+        self._faults = faults
+        self._by_cause: dict[tuple[str, str], Refusal] = {}
 
     @property
-    def faults(self) -> list[str]:
-        return [_describe(*cause) for cause in list(self._by_cause)]
+    def count(self) -> int:
+        return sum(len(refusal.keys) for refusal in list(self._by_cause.values()))
 
-    def add(self, parcel: Parcel, reason: str) -> None:
-        cause = (parcel.message.topic, reason)
-        if not (known := self._by_cause.get(cause)):
-            log.warning("%s", _describe(*cause))
-        elif parcel.key is not None and known.sample.message.packet_size < parcel.message.packet_size:
-            parcel = known.sample
-        cost_s = 0 if reason == TOO_LARGE else parcel.message.packet_size / RETRY_BYTES_PER_S
-        self._by_cause[cause] = _Refusal(parcel, time.monotonic() + max(RETRY_S, cost_s))
+    def add(self, key: int | None, message: Outgoing, reason: str) -> Refusal:
+        for other in self._by_cause.values():  # a sample may come back with another reason
+            other.keys -= {key}
+        if not (refusal := self._by_cause.get((message.topic, reason))):
+            refusal = self._by_cause[message.topic, reason] = Refusal(reason, message, key)
+            self._report()
+        if key is None or message.packet_size <= refusal.sample.packet_size:
+            refusal.sample, refusal.sample_key = message, key
+        if key is not None:
+            refusal.keys.add(key)
+        cost_s = 0 if reason == TOO_LARGE else refusal.sample.packet_size / RETRY_BYTES_PER_S
+        refusal.retry_at = time.monotonic() + max(RETRY_S, cost_s)
+        return refusal
 
-    def lift(self, parcel: Parcel) -> bool:
-        """Forget the refusals of which `parcel` is the sample. True if there were any."""
-        causes = [
-            cause
-            for cause, refusal in self._by_cause.items()
-            if refusal.sample.key == parcel.key and cause[0] == parcel.message.topic
-        ]
-        for cause in causes:
-            del self._by_cause[cause]
-            self._holds.pop(parcel.message.topic, None)
-        return bool(causes)
-
-    def hung_up_after(self, topic: str, reason: str) -> None:
-        last = self._holds.get(topic)
-        length_s = min(2 * last.length_s, LONGEST_BAN_S) if last else FIRST_BAN_S
-        self._holds[topic] = _Hold(reason, length_s, time.monotonic() + length_s)
+    def lift(self, key: int | None, topic: str) -> set[int]:
+        """Forget the refusals of which this message is the sample. Returns the other keys that they held."""
+        keys: set[int] = set()
+        for cause, refusal in list(self._by_cause.items()):
+            if (refusal.sample_key, cause[0]) == (key, topic):
+                keys |= self._by_cause.pop(cause).keys - {key}
+                self._report()
+        return keys
 
     def held_for(self, topic: str) -> str | None:
-        hold = self._holds.get(topic)
-        return hold.reason if hold and time.monotonic() < hold.until else None
+        held = (
+            r for r in self._by_cause.values() if r.sample.topic == topic and time.monotonic() < r.held_until
+        )
+        return next((refusal.reason for refusal in held), None)
 
     def retry_soon(self) -> None:
         for refusal in self._by_cause.values():
             refusal.retry_at = 0
 
-    def next_due(self) -> Parcel | None:
+    def next_due(self) -> Refusal | None:
         for refusal in self._by_cause.values():
-            if refusal.retry_at <= time.monotonic() and not self.held_for(refusal.sample.message.topic):
+            if refusal.retry_at <= time.monotonic() and not self.held_for(refusal.sample.topic):
                 refusal.retry_at = time.monotonic() + RETRY_S
-                return refusal.sample
+                return refusal
         return None
 
-
-def _describe(topic: str, reason: str) -> str:
-    advice = {TOO_LARGE: "; raise its size limit", "Not authorized": "; allow the topic in its ACL"}
-    return f"the broker refuses messages on {topic} ({reason}){advice.get(reason, '')}"
+    def _report(self) -> None:
+        causes = "; ".join(f"on {topic} ({why}){ADVICE.get(why, '')}" for topic, why in self._by_cause)
+        self._faults.set("broker.refused", f"the broker refuses messages {causes}" if causes else None)
 
 
 class SizeLimit:
@@ -109,6 +100,7 @@ class SizeLimit:
         self._answered = 0
         self._suspect, self._strikes = math.inf, 0
         self._banned_until = 0.0
+        self._bans = Backoff(FIRST_BAN_S, LONGEST_BAN_S)
 
     def connected(self, announced: int) -> None:
         self._announced, self._answered = announced, 0
@@ -123,9 +115,9 @@ class SizeLimit:
         self._answered = max(size, self._answered)
         if size >= self._suspect:
             self._suspect, self._strikes, self._banned_until = math.inf, 0, 0.0
+            self._bans.reset()
 
     def hung_up_on(self, size: int) -> None:
         self._suspect, self._strikes = min(size, self._suspect), self._strikes + 1
         if self._strikes >= STRIKES:
-            ban_s = min(FIRST_BAN_S * (self._strikes - STRIKES + 1), LONGEST_BAN_S)
-            self._banned_until = time.monotonic() + ban_s
+            self._banned_until = time.monotonic() + self._bans.next_s()

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Annotated, Literal
 from urllib.parse import unquote, urlsplit
 
-from pydantic import BeforeValidator, Field, SecretStr, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
+from geoat_edge.core.secret import Secret
 from geoat_edge.core.settings import NodeSettings, Settings, Shown, UserPath
 
 DEFAULT_PORTS = {"mqtt": 1883, "mqtts": 8883, "ws": 80, "wss": 443}
@@ -20,7 +21,13 @@ class Broker:
     port: int
     path: str = ""
     user: str | None = None
-    password: SecretStr | None = None
+    password: Secret | None = None
+    query: Secret | None = None
+    """A WebSocket URL's query may hold a token."""
+
+    @property
+    def resource(self) -> str:
+        return f"{self.path}?{self.query.get_secret_value()}" if self.query else self.path
 
     @property
     def tls(self) -> bool:
@@ -32,8 +39,7 @@ class Broker:
 
     def __str__(self) -> str:
         host = f"[{self.host}]" if ":" in self.host else self.host
-        # A WebSocket URL's query may hold a token.
-        return f"{self.scheme}://{host}:{self.port}{self.path.partition('?')[0]}"
+        return f"{self.scheme}://{host}:{self.port}{self.path}"
 
 
 def parse_broker(value: object) -> Broker | None:
@@ -59,13 +65,12 @@ def parse_broker(value: object) -> Broker | None:
         port = 0
     if not port:
         raise ValueError("the port must be a number from 1 to 65535; an IPv6 address goes in [brackets]")
-    path = url.path + (f"?{url.query}" if url.query else "")
     if url.scheme in ("ws", "wss"):
-        path = path or "/mqtt"
-    elif path := path.strip("/"):
+        path = url.path or "/mqtt"
+    elif path := url.path.strip("/") + url.query:
         raise ValueError("only ws:// and wss:// URLs have a path; topics are always geoat/NODE/...")
-    password = SecretStr(unquote(url.password)) if url.password else None
-    return Broker(url.scheme, url.hostname, port, path, unquote(url.username or "") or None, password)
+    password, query = (Secret(text) if text else None for text in (unquote(url.password or ""), url.query))
+    return Broker(url.scheme, url.hostname, port, path, unquote(url.username or "") or None, password, query)
 
 
 class BrokerSettings(Settings):

@@ -1,84 +1,70 @@
-"""What the daemon and replay call to get their messages to a broker."""
+"""Records, events and alerts go to the broker through an outbox."""
 
 import math
+import secrets
 import time
 from collections.abc import Sequence
 
-from geoat_edge.core.messages import Delivery, Event, Health, Record, is_deaf
+from typing_extensions import Self
+
+from geoat_edge.core.errors import ServiceError
+from geoat_edge.core.faults import FaultRegister
+from geoat_edge.core.messages import Alert, Delivery, Event, Health, Record
+from geoat_edge.mqtt.client import Client
 from geoat_edge.mqtt.connection import Outgoing
-from geoat_edge.mqtt.credentials import login, tls_context
-from geoat_edge.mqtt.link import Doorbell, Link
 from geoat_edge.mqtt.outbox import Outbox
 from geoat_edge.mqtt.settings import PublishSettings
 from geoat_edge.mqtt.store import ReplayStore, Store
-from geoat_edge.sinks.fiware import Fiware
-from geoat_edge.sinks.home_assistant import HomeAssistant
+from geoat_edge.sinks.sink import Findings, Sink
 
+TOPICS = {Record: "windows", Event: "events", Alert: "alerts", Health: "health"}
 # About two days of records.
 MEMORY_BYTES = 8_000_000
 LAST_COMMIT_S = 0.7
+REPLAY_PATIENCE_S = 15
 
 
-class Publisher:
-    """A context manager. No method waits for the network except `drain`; leaving takes under 2 s.
+class _OutboxSink(Sink):
+    """No method waits for the network except `drain`."""
 
-    With `live=False`, for replay, it has its own client id and outbox, drops nothing, keeps the order,
-    and publishes no current state.
-    """
+    def __init__(self, settings: PublishSettings, faults: FaultRegister, outbox: Outbox, client: Client):
+        self._settings, self._faults, self.outbox, self.client = settings, faults, outbox, client
 
-    def __init__(self, settings: PublishSettings, labels: Sequence[str], live: bool) -> None:
-        # A wrong path is a mistake to name now, not an outage to sit out.
-        login(settings)
-        tls_context(settings)
-        self._settings, self._live = settings, live
-        doorbell = Doorbell()
-        if live:
-            self._outbox = Outbox(Store(settings), MEMORY_BYTES, doorbell.ring)
-        else:
-            self._outbox = Outbox(ReplayStore(settings), math.inf, doorbell.ring)
-        self._link = Link(settings, self._outbox, doorbell, live)
-        post = self._link.post
-        self._assistant = HomeAssistant(settings, labels, post) if live and settings.home_assistant else None
-        self._fiware = Fiware(settings, post) if live and settings.fiware else None
-
-    def __enter__(self) -> "Publisher":
-        self._outbox.start()
-        if self._assistant:
-            self._assistant.announce()
-        self._link.start({self._assistant.birth_topic: self._assistant.hear_birth} if self._assistant else {})
+    def __enter__(self) -> Self:
+        self.outbox.start(self.client.wake)
+        self.client.__enter__()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._link.close()
-        self._outbox.close(LAST_COMMIT_S)
+        self.client.__exit__()
+        self.outbox.close(LAST_COMMIT_S)
 
     @property
     def connected(self) -> bool:
-        return self._link.connected
+        return self.client.connected
 
-    def send(self, *messages: Record | Event) -> bool:
+    def take(self, findings: Findings) -> None:
+        self.send(*findings.alerts, *filter(None, [findings.record]), *findings.events)
+
+    def send(self, *messages: Record | Event | Alert) -> bool:
         """Queue all in one commit. False if the disk has not taken them within a second; they still go."""
-        for message in messages:
-            for back_end in (self._assistant, self._fiware):
-                if back_end and isinstance(message, Record) and not is_deaf(message.flags):
-                    back_end.show(message)
-        outgoing = [self._encode("windows" if isinstance(m, Record) else "events", m) for m in messages]
-        return self._outbox.put(outgoing, ahead=self._live and self._link.connected)
-
-    def send_health(self, health: Health) -> None:
-        self._link.post(self._encode("health", health)._replace(retain=True))
-
-    def set_labels(self, labels: Sequence[str]) -> None:
-        if self._assistant:
-            self._assistant.set_labels(labels)
+        return self.outbox.put([self._encode(message) for message in messages], self._overtakes_backlog())
 
     def delivery(self) -> Delivery:
-        faults = self._link.faults + (self._fiware.faults if self._fiware else [])
-        return self._outbox.delivery(self._link.connected, faults)
+        queued, dropped, durable = self.outbox.state()
+        parts = ("broker.", "outbox.", "fiware.")
+        return Delivery(
+            connected=self.connected,
+            queued=queued,
+            refused=min(self.client.refused, queued),
+            dropped=dropped,
+            durable=durable,
+            faults=[fault.text for fault in self._faults.active() if fault.code.startswith(parts)],
+        )
 
     def drain(self, patience_s: float) -> int:
         """Wait until all is answered, or nothing has been for `patience_s`. Returns what is still queued."""
-        self._outbox.counted.wait(patience_s)
+        self.outbox.counted.wait(patience_s)
         last_seen, deadline = None, 0.0
         while (state := self.delivery()).queued > state.refused:
             if (state.queued, state.refused) != last_seen:
@@ -88,5 +74,73 @@ class Publisher:
             time.sleep(0.02)
         return state.queued
 
-    def _encode(self, topic: str, message: Record | Event | Health) -> Outgoing:
-        return Outgoing(self._settings.topic(topic), message.model_dump_json().encode())
+    def _overtakes_backlog(self) -> bool:
+        return False
+
+    def _encode(self, message: Record | Event | Alert | Health) -> Outgoing:
+        return Outgoing(self._settings.topic(TOPICS[type(message)]), message.model_dump_json().encode())
+
+
+class BrokerSink(_OutboxSink):
+    """A running node's. Other sinks share its `client` and its `outbox`. Leaving takes under 2 s."""
+
+    def __init__(self, settings: PublishSettings, faults: FaultRegister) -> None:
+        outbox = Outbox(Store(settings), MEMORY_BYTES, faults)
+        # A steady id lets a new connection replace a dead one, whose will would otherwise fire later.
+        client_id, status = f"geoat-{settings.node}", settings.topic("status")
+        client = Client(settings, client_id, faults, status_topic=status, outbox=outbox)
+        super().__init__(settings, faults, outbox, client)
+
+    def take_health(self, health: Health) -> None:
+        self.client.post(self._encode(health)._replace(retain=True))
+
+    def _overtakes_backlog(self) -> bool:
+        return self.connected
+
+
+class ReplayBrokerSink(_OutboxSink):
+    """Has its own client id and outbox, drops nothing, and ends only once the broker has everything."""
+
+    def __init__(self, settings: PublishSettings) -> None:
+        faults = FaultRegister()
+        outbox = Outbox(ReplayStore(settings), math.inf, faults)
+        client = Client(
+            settings, f"geoat-{settings.node}-replay-{secrets.token_hex(4)}", faults, outbox=outbox
+        )
+        super().__init__(settings, faults, outbox, client)
+
+    def __exit__(self, *failure: object) -> None:
+        try:
+            if not any(failure) and (queued := self.drain(REPLAY_PATIENCE_S)):
+                delivery = self.delivery()
+                fate = "go out with the next replay --mqtt" if delivery.durable else "could not be saved"
+                cause = "; ".join(delivery.faults) or "the broker does not acknowledge them"
+                raise ServiceError(f"{queued} messages are still queued, and {fate}: {cause}")
+        finally:
+            super().__exit__()
+
+
+class Publisher(_OutboxSink):
+    """For callers that do not use sinks yet."""
+
+    def __init__(self, settings: PublishSettings, labels: Sequence[str], live: bool) -> None:
+        from geoat_edge.sinks.fiware import Fiware
+        from geoat_edge.sinks.home_assistant import HomeAssistant
+
+        sink = BrokerSink(settings, FaultRegister()) if live else ReplayBrokerSink(settings)
+        super().__init__(settings, sink._faults, sink.outbox, sink.client)
+        self._overtakes_backlog = sink._overtakes_backlog  # type: ignore[method-assign]
+        self.send_health, self._others = sink.take_health, list[Sink]()
+        for kind, wanted in ((HomeAssistant, settings.home_assistant), (Fiware, settings.fiware)):
+            if wanted and isinstance(sink, BrokerSink):
+                self._others.append(kind(settings, sink._faults, sink).__enter__())
+        self.set_labels(labels)
+
+    def send(self, *messages: Record | Event | Alert) -> bool:
+        for other in self._others:
+            other.take(Findings(next((m for m in messages if isinstance(m, Record)), None)))
+        return super().send(*messages)
+
+    def set_labels(self, labels: Sequence[str]) -> None:
+        for other in self._others:
+            other.take_labels(labels)

@@ -1,26 +1,27 @@
 """A node's level as a Smart Data Models `NoiseLevelObserved` entity, in NGSI's key-values form."""
 
 import json
-import logging
-from collections.abc import Callable
 from datetime import timedelta
 from urllib.parse import quote
 
-from geoat_edge.core.messages import Record, format_time
+from geoat_edge.core.faults import FaultRegister
+from geoat_edge.core.messages import format_time, is_deaf
 from geoat_edge.mqtt.connection import Outgoing
 from geoat_edge.mqtt.settings import PublishSettings
+from geoat_edge.sinks.broker import BrokerSink
+from geoat_edge.sinks.sink import Findings, Sink
 
-log = logging.getLogger(__name__)
 
-
-class Fiware:
+class Fiware(Sink):
     """A context broker keeps only an entity's latest values, so these never wait in the outbox."""
 
-    def __init__(self, settings: PublishSettings, post: Callable[[Outgoing], None]) -> None:
-        self._topic, self._post = settings.fiware_topic.replace("NODE", settings.node), post
-        self.faults: list[str] = []
+    def __init__(self, settings: PublishSettings, faults: FaultRegister, broker: BrokerSink) -> None:
+        self._topic = settings.fiware_topic.replace("NODE", settings.node)
+        self._faults, self._client = faults, broker.client
 
-    def show(self, record: Record) -> None:
+    def take(self, findings: Findings) -> None:
+        if not (record := findings.record) or is_deaf(record.flags):
+            return None
         # The entity has no field for a unit: its readers take every level for sound pressure.
         if record.level.unit != "dB SPL":
             return self._pause("the microphone is calibrated; run `geoat-edge calibrate`")
@@ -37,10 +38,8 @@ class Fiware:
             "LAeq": record.level.LAeq,
             "LAmax": record.level.LAFmax,
         }
-        self.faults = []
-        self._post(Outgoing(self._topic, json.dumps(entity, separators=(",", ":")).encode()))
+        self._faults.set("fiware.paused", None)
+        self._client.post(Outgoing(self._topic, json.dumps(entity, separators=(",", ":")).encode()))
 
     def _pause(self, until: str) -> None:
-        if [fault := f"no FIWARE observations until {until}"] != self.faults:
-            log.warning("%s", fault)
-        self.faults = [fault]
+        self._faults.set("fiware.paused", f"no FIWARE observations until {until}")

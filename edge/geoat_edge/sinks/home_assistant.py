@@ -4,54 +4,62 @@ import hashlib
 import json
 import re
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Any
 
+from geoat_edge.core.faults import FaultRegister
 from geoat_edge.core.labels import LABELS
-from geoat_edge.core.messages import WINDOW_S, Record
-from geoat_edge.mqtt.connection import Incoming, Outgoing
+from geoat_edge.core.messages import WINDOW_S, is_deaf
+from geoat_edge.mqtt.connection import Outgoing
 from geoat_edge.mqtt.settings import PublishSettings
+from geoat_edge.sinks.broker import BrokerSink
+from geoat_edge.sinks.sink import Findings, Sink
 
 # A node that is online but deaf must not go on showing its last tags.
 STATE_EXPIRES_S = 6 * WINDOW_S
 
 
-class HomeAssistant:
+class HomeAssistant(Sink):
     """Entities read `geoat/NODE/state`, not the records, so that a backlog never shows as the present."""
 
-    def __init__(self, settings: PublishSettings, labels: Sequence[str], post: Callable[[Outgoing], None]):
-        self._settings, self._post = settings, post
+    def __init__(self, settings: PublishSettings, faults: FaultRegister, broker: BrokerSink) -> None:
+        self._settings, self._client = settings, broker.client
         self._id = f"geoat_{_identifier(settings.node)}"
-        self._labels, self._ever_shown = list(labels), {*LABELS, *labels}
+        self._labels: Sequence[str] = ()
+        self._ever_shown = set(LABELS)
         self._unit: str | None = None
-        self._lock = threading.Lock()
-        self.birth_topic = f"{settings.home_assistant_prefix}/status"
+        self._status = self._client.subscribe(f"{settings.home_assistant_prefix}/status", qos=0)
 
-    def announce(self) -> None:
-        topic = f"{self._settings.home_assistant_prefix}/device/{self._id}/config"
-        with self._lock:
-            self._post(Outgoing(topic, _compact(self._device()), retain=True))
+    def __enter__(self) -> "HomeAssistant":
+        threading.Thread(target=self._follow_restarts, name="home-assistant", daemon=True).start()
+        return self
 
-    def set_labels(self, labels: Sequence[str]) -> None:
-        with self._lock:
-            self._labels = list(labels)
-            self._ever_shown.update(labels)
-        self.announce()
+    def take_labels(self, labels: Sequence[str]) -> None:
+        self._labels = labels
+        self._ever_shown.update(labels)
+        self._announce()
 
-    def hear_birth(self, message: Incoming) -> None:
-        # A retained birth comes with each connection, and so does the announcement.
-        if message.payload == b"online" and not message.retained:
-            self.announce()
-
-    def show(self, record: Record) -> None:
+    def take(self, findings: Findings) -> None:
+        if not (record := findings.record) or is_deaf(record.flags):
+            return
         level = record.level
         if level.unit != self._unit:
             self._unit = level.unit
-            self.announce()
+            self._announce()
         tags = {tag.label: tag.score for tag in record.tags}
         state = {"tags": tags, "unit": level.unit, "LAeq": level.LAeq, "LAFmax": level.LAFmax}
-        self._post(Outgoing(self._settings.topic("state"), _compact(state)))
+        self._client.post(Outgoing(self._settings.topic("state"), _compact(state)))
+
+    def _announce(self) -> None:
+        topic = f"{self._settings.home_assistant_prefix}/device/{self._id}/config"
+        self._client.post(Outgoing(topic, _compact(self._device()), retain=True))
+
+    def _follow_restarts(self) -> None:
+        while messages := self._status.receive():
+            # A retained birth comes with each connection, and so does the announcement.
+            if any(message.payload == b"online" and not message.retained for message in messages):
+                self._client.repeat_retained()
 
     def _device(self) -> dict[str, Any]:
         entities = {_class_key(label): _class_sensor(label) for label in self._labels}

@@ -19,8 +19,6 @@ from geoat_edge.watch.fleet import Row
 
 REFRESH_S = 1
 
-log = logging.getLogger(__name__)
-
 
 def show_once(feed: Feed, seconds: float) -> None:
     time.sleep(seconds)
@@ -41,6 +39,7 @@ def show_live(feed: Feed) -> None:
 
 
 def _redraw(feed: Feed) -> None:
+    logging.disable(logging.WARNING)  # the screen shows the fault
     with Live(screen=True, auto_refresh=False) as live:
         while True:
             live.update(_screen(feed, most_rows=live.console.height), refresh=True)
@@ -49,15 +48,11 @@ def _redraw(feed: Feed) -> None:
 
 def _print_changes(feed: Feed) -> None:
     printed: dict[str, Row] = {}
-    fault = None
     while True:
         time.sleep(REFRESH_S)
         rows = feed.fleet.rows(datetime.now(timezone.utc))
         _print_lines([row for row in rows if row != printed.get(row.node)])
         printed = {row.node: row for row in rows}
-        if feed.fault != fault:
-            fault = feed.fault
-            log.warning("%s", fault or "connected again")
 
 
 def _print_lines(rows: Sequence[Row]) -> None:

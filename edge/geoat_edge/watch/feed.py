@@ -1,54 +1,37 @@
 """Keeps a fleet up to date from the broker."""
 
-import contextlib
 import secrets
 import threading
 from datetime import datetime, timezone
 
-from geoat_edge.core.errors import ServiceError
-from geoat_edge.mqtt.connection import Connection, keep_connected
+from geoat_edge.core.faults import FaultRegister
+from geoat_edge.mqtt.client import Client
 from geoat_edge.mqtt.settings import BrokerSettings
 from geoat_edge.watch.fleet import Fleet
-
-TOPICS = "geoat/+/status", "geoat/+/health", "geoat/+/windows"
-WAKE_S = 0.2
 
 
 class Feed:
     """A context manager. A first connection that fails is an error; later ones are retried."""
 
     def __init__(self, settings: BrokerSettings, fleet: Fleet) -> None:
-        self.fleet = fleet
-        self.fault: str | None = None
-        self._settings = settings
-        self._client_id = f"geoat-watch-{secrets.token_hex(4)}"
-        self._stop = threading.Event()
-        self._first: Connection | None = None
-        self._thread = threading.Thread(
-            target=keep_connected, args=(self._session, self._report, self._stop), daemon=True
-        )
+        self.fleet, self._faults = fleet, FaultRegister()
+        self._client = Client(settings, f"geoat-watch-{secrets.token_hex(4)}", self._faults)
+        self._news = self._client.subscribe("geoat/+/status", "geoat/+/health", "geoat/+/windows", qos=0)
 
     def __enter__(self) -> "Feed":
-        self._first = Connection(self._settings, self._client_id)
-        self._thread.start()
+        self._client.connect_now()
+        self._client.__enter__()
+        threading.Thread(target=self._follow, daemon=True).start()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._stop.set()
-        self._thread.join(2 * WAKE_S)
+        self._client.__exit__()
 
-    def _report(self, fault: str) -> None:
-        self.fault = fault
+    @property
+    def fault(self) -> str:
+        return "; ".join(fault.text for fault in self._faults.active())
 
-    def _session(self) -> None:
-        connection, self._first = self._first or Connection(self._settings, self._client_id), None
-        with contextlib.closing(connection):
-            topics = {connection.subscribe(topic): topic for topic in TOPICS}
-            while not self._stop.is_set():
-                traffic = connection.exchange(WAKE_S)
-                for packet, verdict in traffic.answers:
-                    if verdict.is_failure:
-                        raise ServiceError(f"{connection.broker} refuses {topics[packet]} ({verdict})")
-                    self.fault = None
-                for message in traffic.messages:
-                    self.fleet.hear(message, datetime.now(timezone.utc))
+    def _follow(self) -> None:
+        while messages := self._news.receive():
+            for message in messages:
+                self.fleet.hear(message, datetime.now(timezone.utc))
