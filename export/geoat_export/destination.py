@@ -8,7 +8,7 @@ from pathlib import Path
 
 from geoat_edge.core.errors import UsageError
 from geoat_edge.core.files import sync
-from geoat_edge.model.bundle import MANIFEST, PRECISIONS, graph_name, open_bundle
+from geoat_edge.model.bundle import MANIFEST, PRECISIONS, graph_files, open_bundle
 
 _SCRATCH = ".exporting-"
 
@@ -32,11 +32,11 @@ def bundle_destination(out: Path) -> Iterator[Path]:
 
 
 def _move(scratch: Path, out: Path) -> None:
-    names = [*open_bundle(scratch).manifest.files, MANIFEST]
+    names = [*open_bundle(scratch).files, MANIFEST]
     for name in names:
         sync(scratch / name)
     for name in names:
         (scratch / name).replace(out / name)
-    for name in set(map(graph_name, PRECISIONS)).difference(names):
+    for name in set().union(*map(graph_files, PRECISIONS)).difference(names):
         (out / name).unlink(missing_ok=True)
     sync(out)

@@ -11,6 +11,7 @@ from onnxruntime.quantization.onnx_model import ONNXModel
 
 from geoat_edge.core.errors import GeoatError
 from geoat_edge.model.bundle import CONTEXT, LOGITS, LOGMEL
+from geoat_edge.model.encoder_file import ENCODER
 from geoat_edge.model.quantise import FULL_PRECISION, Feed
 
 OPSET, IR_VERSION = 18, 8
@@ -38,29 +39,53 @@ def write_fp32(model: torch.nn.Module, example: Feed, path: Path) -> None:
     # The exporter can ignore the opset that it is asked for.
     if (opsets := {entry.domain: entry.version for entry in exported.opset_import}) != {"": OPSET}:
         raise GeoatError(f"PyTorch {torch.__version__} wrote the opsets {opsets}, not opset {OPSET}")
-    _protect_delicate_layers(exported.graph)
+    backbone = _backbone_results(exported.graph)
+    _protect_delicate_layers(exported.graph, backbone)
     _strip_metadata(exported.graph)
     # The quantiser would do this itself, under new names that escape the protection.
     editable = ONNXModel(exported)
     editable.replace_gemm_with_matmul()
     editable.remove_unused_constant()
+    _name_the_encoders_weights(exported.graph, backbone)
     exported.ir_version = IR_VERSION
     onnx.save(exported, path)
 
 
-def _protect_delicate_layers(graph: onnx.GraphProto) -> None:
+def _scopes(node: onnx.NodeProto) -> str:
+    return {entry.key: entry.value for entry in node.metadata_props}.get("pkg.torch.onnx.name_scopes", "")
+
+
+def _backbone_results(graph: onnx.GraphProto) -> set[str]:
+    results: set[str] = set()
+    for node in graph.node:
+        # Nodes that the optimiser made have no scope of their own.
+        if "'backbone" in _scopes(node) if _scopes(node) else results.intersection(node.input):
+            results.update(node.output)
+    return results
+
+
+def _protect_delicate_layers(graph: onnx.GraphProto, backbone: set[str]) -> None:
     """Mainly the head's, since context vectors differ by little more than FP16's rounding."""
     large = {tensor.name for tensor in graph.initializer if math.prod(tensor.dims) >= LARGE_LAYER}
-    from_backbone: set[str] = set()
     for node in graph.node:
-        scopes = {entry.key: entry.value for entry in node.metadata_props}.get("pkg.torch.onnx.name_scopes")
-        # Nodes that the optimiser made have no scope of their own.
-        if "'backbone" in scopes if scopes else from_backbone.intersection(node.input):
-            from_backbone.update(node.output)
-            if scopes and SENSITIVE_LAYER in scopes:
-                node.name = FULL_PRECISION + node.name
-        elif large.isdisjoint(node.input):
+        if SENSITIVE_LAYER in _scopes(node) if node.output[0] in backbone else large.isdisjoint(node.input):
             node.name = FULL_PRECISION + node.name
+
+
+def _name_the_encoders_weights(graph: onnx.GraphProto, backbone: set[str]) -> None:
+    # A Gemm has become a MatMul and an Add, and only the Add keeps its result's name.
+    read = {
+        name
+        for node in graph.node
+        if node.output[0].removesuffix("_MatMul") in backbone
+        for name in node.input
+    }
+    weights = read & {tensor.name for tensor in graph.initializer}
+    for value in (*graph.initializer, *graph.value_info):
+        if value.name in weights:
+            value.name = ENCODER + value.name
+    for node in graph.node:
+        node.input[:] = [ENCODER + name if name in weights else name for name in node.input]
 
 
 def _strip_metadata(graph: onnx.GraphProto) -> None:

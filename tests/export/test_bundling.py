@@ -26,7 +26,9 @@ from tests.support.tiny_training import make_tiny_run
 def run(exported, monkeypatch):
     """A trained model whose FP32 graph is copied rather than traced again, which saves seconds."""
     run, bundle = exported("ast", "late")
-    monkeypatch.setattr(bundling, "write_fp32", lambda _, __, path: shutil.copy(bundle.graph("fp32"), path))
+    monkeypatch.setattr(
+        bundling, "write_fp32", lambda _, __, path: onnx.save(onnx.load(bundle.graph("fp32")), path)
+    )
     return run
 
 
@@ -56,7 +58,8 @@ def verdicts(bundle):
 def test_by_default_a_bundle_has_int8_and_fp16_and_nothing_else(run, export_to, tmp_path):
     bundle = export_to(run, tmp_path / "out")
     names = sorted(path.name for path in bundle.folder.iterdir())
-    assert names == ["bundle.json", "fp16.onnx", "int8.onnx", "known_answer.npz", "tags.npz"]
+    graphs = ["encoder-fp16.bin", "encoder-int8.bin", "fp16.onnx", "int8.onnx"]
+    assert names == ["bundle.json", *graphs, "known_answer.npz", "tags.npz"]
     assert load_cpu_backend(bundle).name == "cpu-int8"
     assert bundle.manifest.thresholds == run.thresholds
     assert bundle.manifest.metrics["test"]["macro_map"] == run.metrics["test"]["macro_map"]
@@ -115,6 +118,7 @@ def test_a_second_export_replaces_the_bundle_and_spares_other_files(run, export_
     assert not killed.exists()
     assert bundle.id.startswith("second-")
     assert [path.name for path in bundle.folder.glob("*.onnx")] == ["fp32.onnx"]
+    assert [path.name for path in bundle.folder.glob("*.bin")] == ["encoder-fp32.bin"]
     assert (tmp_path / "out/notes.txt").read_text() == "mine"
 
 
@@ -128,6 +132,20 @@ def test_the_same_run_gives_the_same_model_id(exported, export_to, tmp_path, mon
     run, bundle = exported("ast", "late")
     monkeypatch.setattr(comparison, "MOST_MAP_LOSS", 1)
     assert export_to(run, tmp_path / "again", precisions="int8,fp16,fp32").id == bundle.id
+
+
+def test_runs_on_one_frozen_backbone_share_its_file(workshop, export_to, tmp_path, monkeypatch):
+    monkeypatch.setattr(comparison, "MOST_MAP_LOSS", 1)
+    one, other = (
+        export_to(
+            make_tiny_run(workshop, "ast", fusion, out=tmp_path / fusion, frozen=True),
+            tmp_path / f"{fusion}-bundle",
+            precisions="int8",
+        )
+        for fusion in ("audio", "late")
+    )
+    assert one.files["encoder-int8.bin"] == other.files["encoder-int8.bin"]
+    assert one.files["int8.onnx"] != other.files["int8.onnx"]
 
 
 def test_a_bundle_holds_no_path_of_this_machine(exported, workshop):

@@ -1,12 +1,15 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from geoat_edge.core.errors import InputError
 from geoat_edge.model.bundle import KNOWN_ANSWER, MANIFEST, PAIR_TABLE, open_bundle
+from geoat_edge.model.logmel import LogMel
+from tests.support.tiny_bundle import FRONT_END, LOW_HZ, tone
 
 
 @pytest.fixture
@@ -29,8 +32,8 @@ def test_a_missing_or_cut_file_is_named(folder, name):
 
 
 def test_a_newer_format_is_refused_before_its_fields_are_read(folder):
-    (folder / MANIFEST).write_text('{"format": 2, "labels": "elsewhere"}')
-    with pytest.raises(InputError, match=r"format 2.*upgrade geoat"):
+    (folder / MANIFEST).write_text('{"format": 3, "labels": "elsewhere"}')
+    with pytest.raises(InputError, match=r"format 3.*upgrade geoat"):
         open_bundle(folder)
 
 
@@ -76,3 +79,10 @@ def test_what_is_not_a_bundle_is_told_apart_from_what_is_not_there(folder):
         open_bundle(folder / "nowhere")
     with pytest.raises(InputError, match=r"not a folder with a bundle.json"):
         open_bundle(folder / "fp32.onnx")
+
+
+def test_a_front_end_may_follow_a_very_short_sound_with_silence():
+    plain, padding = (LogMel(FRONT_END.model_copy(update={"shortest_repeated_s": s})) for s in (0, 2))
+    click, call = tone(LOW_HZ, 1), tone(LOW_HZ, 2)
+    assert plain(click, 16000)[-2].max() > 0 and padding(click, 16000)[-2].max() < -99
+    assert np.array_equal(padding(call, 16000), plain(call, 16000))

@@ -124,7 +124,7 @@ def test_a_full_disk_leaves_the_present_model(settings, install, monkeypatch):
         target.write_bytes(b"half")
         raise OSError("No space left on device")
 
-    monkeypatch.setattr(installed.shutil, "copyfile", copy_half)
+    monkeypatch.setattr(shutil, "copyfile", copy_half)
     with pytest.raises(OSError, match="No space"):
         install("second")
     assert choose_bundle(settings).id == first.id

@@ -14,7 +14,7 @@ from geoat_edge.maps.osm_pairs import SquareRule
 from geoat_edge.model.context import PairTable, Pooling
 from geoat_edge.model.logmel import FrontEnd
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "bundle.json"
 PAIR_TABLE = "tags.npz"
 KNOWN_ANSWER = "known_answer.npz"
@@ -52,6 +52,12 @@ class Manifest(Description):
     format: int
     files: dict[Annotated[str, StringConstraints(pattern=FILE_NAME)], str]  # name to SHA-256
 
+    def files_for_a_cpu(self) -> dict[str, str]:
+        """All but the FP16 graph and its encoder, if there is another. A copy with just these opens."""
+        if not self.files.keys() & {graph_name("int8"), graph_name("fp32")}:
+            return self.files
+        return {name: sha256 for name, sha256 in self.files.items() if name not in graph_files("fp16")}
+
 
 @dataclass(frozen=True)
 class KnownAnswer:
@@ -66,6 +72,7 @@ class KnownAnswer:
 class Bundle:
     folder: Path
     manifest: Manifest
+    files: dict[str, str]  # those of the manifest that this copy has
 
     @property
     def id(self) -> str:
@@ -75,7 +82,7 @@ class Bundle:
 
     @property
     def precisions(self) -> list[Precision]:
-        return [precision for precision in PRECISIONS if graph_name(precision) in self.manifest.files]
+        return [precision for precision in PRECISIONS if graph_name(precision) in self.files]
 
     def graph(self, precision: Precision) -> Path:
         return self.folder / graph_name(precision)
@@ -92,13 +99,23 @@ def graph_name(precision: Precision) -> str:
     return f"{precision}.onnx"
 
 
+def encoder_name(precision: Precision) -> str:
+    return f"encoder-{precision}.bin"
+
+
+def graph_files(precision: Precision) -> tuple[str, str]:
+    return graph_name(precision), encoder_name(precision)
+
+
 def open_bundle(folder: Path) -> Bundle:
     """Refuses a bundle that is damaged, incomplete or newer than this release."""
-    bundle = Bundle(folder, _read_manifest(folder))
-    for name in sorted({PAIR_TABLE, KNOWN_ANSWER, *bundle.manifest.files}):
-        if name not in bundle.manifest.files or not (folder / name).is_file():
+    manifest = read_manifest(folder)
+    for_a_gpu = any((folder / name).exists() for name in graph_files("fp16"))
+    bundle = Bundle(folder, manifest, manifest.files if for_a_gpu else manifest.files_for_a_cpu())
+    for name in sorted({PAIR_TABLE, KNOWN_ANSWER, *bundle.files}):
+        if name not in bundle.files or not (folder / name).is_file():
             raise InputError(f"the model {folder} is incomplete: {name} is missing")
-        if file_sha256(folder / name) != bundle.manifest.files[name]:
+        if file_sha256(folder / name) != bundle.files[name]:
             raise InputError(
                 f"the model {folder} is damaged: {name} does not match its checksum; copy it again"
             )
@@ -109,18 +126,20 @@ def open_bundle(folder: Path) -> Bundle:
 
 def finish_bundle(folder: Path, description: Description, table: PairTable, answer: KnownAnswer) -> Bundle:
     """Complete a folder that already holds its graphs. The manifest is written last."""
+    from geoat_edge.model.encoder_file import split_off_encoder
+
     table.save(folder / PAIR_TABLE)
     np.savez_compressed(folder / KNOWN_ANSWER, **vars(answer))
-    names = [
-        PAIR_TABLE,
-        KNOWN_ANSWER,
-        *(name for name in map(graph_name, PRECISIONS) if (folder / name).exists()),
-    ]
+    names = [PAIR_TABLE, KNOWN_ANSWER]
+    for graph, encoder in map(graph_files, PRECISIONS):
+        if (folder / graph).exists():
+            split_off_encoder(folder / graph, folder / encoder)
+            names += [name for name in (graph, encoder) if (folder / name).exists()]
     files = {name: file_sha256(folder / name) for name in names}
     manifest = Manifest(**dict(description), format=FORMAT_VERSION, files=files)
     (folder / MANIFEST).write_text(manifest.model_dump_json(indent=1), encoding="utf-8")
     # As a node reads it: a default of 1000 comes back as 1000.0, which would change the id.
-    return Bundle(folder, _read_manifest(folder))
+    return Bundle(folder, read_manifest(folder), files)
 
 
 def file_sha256(path: Path) -> str:
@@ -131,7 +150,7 @@ def file_sha256(path: Path) -> str:
     return digest.hexdigest()
 
 
-def _read_manifest(folder: Path) -> Manifest:
+def read_manifest(folder: Path) -> Manifest:
     if not (folder / MANIFEST).is_file():
         problem = f"it is not a folder with a {MANIFEST}" if folder.exists() else "it does not exist"
         raise InputError(f"cannot open the model {folder}: {problem}")

@@ -4,6 +4,8 @@ import pkgutil
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import platformdirs
+
 from geoat_edge.core.settings import expanded
 
 if TYPE_CHECKING:
@@ -24,6 +26,11 @@ def model_choice(typed: Path | str) -> ModelChoice:
     if isinstance(typed, str) and typed in BUILT_IN and not Path(typed, "bundle.json").exists():
         return typed
     return expanded(typed)
+
+
+def built_bundles() -> list[Path]:
+    """The built-in models that are in this user's cache."""
+    return sorted(path.parent for path in platformdirs.user_cache_path("geoat").glob("*/bundle.json"))
 
 
 def open_model(choice: ModelChoice) -> "Bundle":

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from geoat_edge.model.bundle import Bundle, Precision, graph_files
 from geoat_edge.model.tagger import Tagger
 
 
@@ -25,13 +26,18 @@ def describe(tagger: Tagger) -> dict[str, Any]:
         "folder": str(bundle.folder),
         "backend": tagger.backend.name,
         "latency_ms": round(median_ms(tagger.warm_up), 1),
-        "graphs_mb": {name: round(bundle.graph(name).stat().st_size / 1e6, 1) for name in bundle.precisions},
+        "graphs_mb": {name: _graph_mb(bundle, name) for name in bundle.precisions},
         "bandwidth_hz": manifest.bandwidth_hz,
         "place": {"known_tags": len(bundle.pair_table().pairs), **manifest.square.model_dump(mode="json")},
         "provenance": manifest.provenance,
         "metrics": manifest.metrics,
         "thresholds": {label: manifest.thresholds[label] for label in manifest.labels},
     }
+
+
+def _graph_mb(bundle: Bundle, precision: Precision) -> float:
+    names = bundle.files.keys() & graph_files(precision)
+    return round(sum((bundle.folder / name).stat().st_size for name in names) / 1e6, 1)
 
 
 def as_text(facts: dict[str, Any]) -> str:

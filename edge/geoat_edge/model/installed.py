@@ -9,10 +9,11 @@ from filelock import FileLock
 from pydantic import BaseModel, Field, StringConstraints, ValidationError
 
 from geoat_edge.core.errors import InputError, first_problem
-from geoat_edge.core.files import sync, write_atomically
+from geoat_edge.core.files import write_atomically
 from geoat_edge.core.settings import StateSettings
-from geoat_edge.model.bundle import FILE_NAME, MANIFEST, Bundle, open_bundle
-from geoat_edge.model.catalogue import BUILT_IN, DEFAULT, ModelChoice, open_model
+from geoat_edge.model.bundle import FILE_NAME, Bundle, open_bundle
+from geoat_edge.model.catalogue import BUILT_IN, DEFAULT, ModelChoice, built_bundles, open_model
+from geoat_edge.model.copies import copy_bundle, find_file
 from geoat_edge.model.cpu import load_cpu_backend
 from geoat_edge.model.tagger import Tagger
 
@@ -53,7 +54,7 @@ class InstalledModels:
             try:
                 if isinstance(source, Path):
                     source = self._folder / f"{_PREFIX}{bundle.id}-{secrets.token_hex(2)}"
-                    _copy(bundle, source)
+                    copy_bundle(bundle, source, self._held())
                     bundle = open_bundle(source)
                 Tagger(bundle, load_cpu_backend(bundle)).warm_up()
                 # The same model again repairs the installed copy, and is not a step to roll back.
@@ -75,6 +76,13 @@ class InstalledModels:
             self._switch(history)
         return name
 
+    def find(self, sha256: str) -> Path | None:
+        """A file that this node already has in one of its models, and so need not fetch."""
+        return find_file(sha256, self._held())
+
+    def _held(self) -> list[Path]:
+        return [*(choice for choice in self.history() if isinstance(choice, Path)), *built_bundles()]
+
     def _lock(self) -> FileLock:
         self._settings.state_path(self._folder.name).mkdir(exist_ok=True)
         return FileLock(self._folder / "lock")
@@ -91,11 +99,3 @@ class InstalledModels:
 def _identity(installed: ModelChoice) -> str:
     """Without the random ending of a copy's name."""
     return installed.name.rpartition("-")[0] if isinstance(installed, Path) else installed
-
-
-def _copy(bundle: Bundle, folder: Path) -> None:
-    folder.mkdir()
-    for name in [*bundle.manifest.files, MANIFEST]:
-        sync(shutil.copyfile(bundle.folder / name, folder / name))
-    sync(folder)
-    sync(folder.parent)

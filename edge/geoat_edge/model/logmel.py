@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 import soxr
 from numpy.lib.stride_tricks import sliding_window_view
-from pydantic import BaseModel, ConfigDict, PositiveInt
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt
 
 from geoat_edge.core.messages import WINDOW_S
 from geoat_edge.model.mel_filters import MelScale, mel_filters
@@ -32,6 +32,8 @@ class FrontEnd(BaseModel):
     mel_scale: MelScale
     low_hz: float
     high_hz: float
+    # Not written while it is 0, so that bundles from before it keep their ids.
+    shortest_repeated_s: float = Field(default=0, ge=0, exclude_if=lambda seconds: not seconds)
 
     @property
     def frames(self) -> int:
@@ -62,9 +64,11 @@ class LogMel:
         self._window = hann.astype(np.float32)
 
     def __call__(self, samples: np.ndarray, rate: int) -> np.ndarray:
-        """Float32 of shape (frames, mels). Less than a window of sound is repeated to fill one."""
+        """Float32 of shape (frames, mels). Less than a window of sound is repeated, unless very short."""
         samples = np.asarray(samples[: WINDOW_S * rate], dtype=np.float32)
-        if len(samples) < WINDOW_S * rate:
+        if len(samples) < min(self.config.shortest_repeated_s, WINDOW_S) * rate:
+            samples = np.pad(samples, (0, WINDOW_S * rate - len(samples)))  # a looped click is a jackhammer
+        elif len(samples) < WINDOW_S * rate:
             samples = np.resize(samples, WINDOW_S * rate)
         if rate != self._rate:
             samples = soxr.resample(samples, rate, self._rate)

@@ -10,7 +10,7 @@ from geoat_edge.core.errors import ServiceError
 from geoat_edge.core.files import write_atomically
 from geoat_edge.core.settings import StateSettings
 from geoat_edge.model.backend import check_known_answer
-from geoat_edge.model.bundle import Bundle, Precision, graph_name
+from geoat_edge.model.bundle import Bundle, Precision, graph_files
 from geoat_edge.model.tensorrt.builder import build_in_subprocess
 from geoat_edge.model.tensorrt.execution import TensorRtBackend
 from geoat_edge.model.tensorrt.libraries import gpu_name, import_tensorrt
@@ -96,7 +96,9 @@ class Engines:
         return backend
 
     def _key(self, bundle: Bundle, precision: Precision) -> str:
-        return f"{bundle.manifest.files[graph_name(precision)][:16]}-{self._platform}-{precision}"
+        # Models that differ only in their encoder's weights have the same graph file.
+        content = "".join(bundle.files.get(name, "")[:16] for name in graph_files(precision))
+        return f"{content}-{self._platform}-{precision}"
 
     def _path(self, bundle: Bundle, precision: Precision, plan: bytes) -> Path:
         return self._folder / f"{self._key(bundle, precision)}.{hashlib.sha256(plan).hexdigest()[:16]}.engine"

@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 import tensorrt_rtx as real
 
@@ -33,7 +34,20 @@ class Builder(real.Builder):
         while os.environ.get("SIMULATED_BUILD") == "endless":
             time.sleep(1)
         engine = super().build_serialized_network(network, config)
-        return None if engine is None else Path(network.name).read_bytes()
+        return None if engine is None else _with_its_weights(Path(network.name))
+
+
+def _with_its_weights(graph):
+    """Not onnx.load's own way, which refuses an installed model's hard links."""
+    model = onnx.load(graph, load_external_data=False)
+    for tensor in model.graph.initializer:
+        if where := {entry.key: entry.value for entry in tensor.external_data}:
+            with graph.with_name(where["location"]).open("rb") as file:
+                file.seek(int(where["offset"]))
+                tensor.raw_data = file.read(int(where["length"]))
+            tensor.ClearField("external_data")
+            tensor.ClearField("data_location")
+    return model.SerializeToString()
 
 
 class OnnxParser(real.OnnxParser):
