@@ -1,4 +1,7 @@
 import csv
+import gzip
+import logging
+import os
 from datetime import datetime, timedelta, timezone
 
 import gpxpy
@@ -11,7 +14,8 @@ from geoat_edge.core.errors import InputError
 from geoat_edge.maps.grid import distance_m
 from geoat_edge.position import track_files
 from geoat_edge.position.track import Track, read_track
-from geoat_edge.position.track_files import TrackPoint, read_points
+from geoat_edge.position.track_files import read_points
+from geoat_edge.position.track_points import TrackPoint
 from tests.support.gpsd import nmea_fix, sentence
 from tests.support.processes import edge, json_lines
 from tests.support.shared import shared
@@ -26,6 +30,7 @@ GPX = """<?xml version="1.0" encoding="UTF-8"?>
 </trkseg></trk></gpx>
 """
 NMEA = nmea_fix(-33.4, -70.6, START) + nmea_fix(-33.401, -70.602, START + timedelta(seconds=10))
+ASTRAY = '<trkpt lat="-3.4" lon="-70.6"><time>2026-02-01T00:00:00Z</time></trkpt>'
 HALFWAY = -33.4005, -70.601
 
 
@@ -71,8 +76,26 @@ def expected(folder, name):
         GPX.replace("</trkseg>", '<trkpt lat="0" lon="0"><time>2026-02-01T00:00:00Z</time></trkpt></trkseg>'),
         GPX[: GPX.index("</trkseg>")] + '<trkpt lat="-33',
         "\n" + GPX,
+        GPX.encode("utf-16-le"),
+        GPX.encode("utf-16-be"),
+        GPX.encode("utf-32"),
+        GPX.encode("cp1252"),
+        gzip.compress(GPX.encode()),
+        gzip.compress(GPX.encode("utf-16"))[:-8],
+        GPX.replace("</time></trkpt>", "</time><extensions><gpxtpx:hr>90</gpxtpx:hr></extensions></trkpt>"),
+        GPX.replace(
+            "</trkpt>\n<trkpt", "</trkpt></trkseg></trk></gpx>\n" + GPX[:110] + "<trk><trkseg><trkpt"
+        ),
+        GPX.replace("</trkpt>\n<trkpt", "</trkpt>\0\0</a></b></c></gpx><trkpt"),
+        GPX.replace("</trkpt>\n<trkpt", f"</trkpt><!-- {ASTRAY} --><trkpt"),
+        GPX.replace("</trkpt>\n<trkpt", f"</trkpt>{ASTRAY}<trkpt"),
+        GPX.replace("</trkpt>\n<trkpt", f"</trkpt>{ASTRAY.replace('Z</time', '|xx>1</speed')}<trkpt"),
+        GPX.replace("Töölö", "Bus & tram <3"),
+        GPX.replace("<trk", "<g:trk").replace("</trk", "</g:trk").replace("<time", "<g:time"),
+        GPX + ASTRAY[: ASTRAY.index(":00Z")],
+        GPX + "\0" * 3_000_000,
     ],
-    ids=range(14),
+    ids=range(30),
 )
 def test_gpx_as_programs_and_power_cuts_leave_it(read, content):
     assert at(read(content, "a.GPX"), 5) == HALFWAY
@@ -91,8 +114,25 @@ def test_gpx_as_programs_and_power_cuts_leave_it(read, content):
         NMEA + nmea_fix(2, 2, START + timedelta(seconds=5), valid=False),
         NMEA + nmea_fix(0, 0, START + timedelta(seconds=5)),
         sentence("GPZDA,235950.00,31,01,2026,00,00") + "\n".join(NMEA.split()[::2]),
+        "\n".join(NMEA.split()[::2]) + "\n" + sentence("GPZDA,000005.00,01,02,2026,00,00"),
+        NMEA.split()[0] + "\n" + nmea_fix(-33.401, -70.602, START + timedelta(seconds=10)),
+        sentence("GPZDA,080000.00,30,01,2026,00,00") + "\n".join([NMEA.split()[0], *NMEA.split()[2:]]),
+        sentence("GPZDA,235950.00,31,01,2026,00,00")
+        + sentence("GNGNS,235955,3324.000,S,07036.000,W,AN,12,0.8,10.0,0.0,,")
+        + sentence("GNGNS,000000,0100.000,S,00100.000,W,NN,00,,,,,")
+        + sentence("GNGLL,3324.060,S,07036.120,W,000005,A,A"),
+        NMEA.encode("utf-16"),
+        NMEA.encode("utf-16-be"),
+        gzip.compress(NMEA.encode()),
+        NMEA.replace("\r\n", ""),
+        bytes(100_001) + NMEA.encode(),
+        bytes(512) + NMEA.encode(),
+        "".join(
+            nmea_fix(lat, lon, START - timedelta(weeks=1024, seconds=-seconds))
+            for lat, lon, seconds in [(-33.4, -70.6, 0), (-33.401, -70.602, 10)]
+        ),
     ],
-    ids=range(10),
+    ids=range(21),
 )
 def test_nmea_as_receivers_and_loggers_write_it(read, content):
     assert at(read(content), 5) == HALFWAY
@@ -101,14 +141,14 @@ def test_nmea_as_receivers_and_loggers_write_it(read, content):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ("", "neither GPX nor"),
+        ("", "is empty"),
         ("time,lat,lon\n", "neither GPX nor"),
-        ("<gpx><trk></gpx>", "not valid GPX"),
+        ("<gpx><trk></gpx>", "no track points"),
         ("<gpx/>", "no track points"),
         (GPX.replace("time>", "when>"), "none of its track points has a time"),
-        (GPX.replace("-33.401", "-133.401"), "track point 2: lat='-133.401'"),
-        (GPX.replace("-33.401", "nan"), "track point 2"),
-        (GPX.replace("2026-01-31T", "01/02/2026 "), "track point 1: '01/02/2026 23:59:55Z' is not a time"),
+        (ASTRAY.replace("-3.4", "-133.4"), "point 1: lat='-133.4'"),
+        (ASTRAY.replace("-3.4", "nan"), "point 1"),
+        (ASTRAY.replace("2026-02-01T", "01/02/2026 "), "point 1: '01/02/2026 00:00:00Z' is not a time"),
         (NMEA.split()[0], "no date"),
         (nmea_fix(1, 1, START, valid=False), "never had a fix"),
     ],
@@ -211,3 +251,81 @@ def test_replay_follows_a_real_track(tmp_path, tiny_model, folder, name, first_f
 def test_a_real_cold_start_has_no_position():
     with pytest.raises(InputError, match="never had a fix"):
         read_track(shared("fixtures/nmea/skytraq.log"))
+
+
+def drive(count, extra=""):
+    """A point a second, at 11.1 m/s northwards."""
+    times = (START + timedelta(seconds=second) for second in range(count))
+    return [
+        f'<trkpt lat="{45 + number / 1e4:.4f}" lon="-30"><time>{time:%FT%TZ}</time>{extra}</trkpt>\n'
+        for number, time in enumerate(times)
+    ]
+
+
+def test_a_garbled_point_is_named_and_costs_no_other(read, caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("geoat_edge"), "propagate", True)
+    points = drive(3000)
+    points[1500] = points[1500].replace("45.15", "145.15")
+    assert len(read("<gpx><trk><trkseg>" + "".join(points))) == 2999
+    assert "left out 1 of 3000 points as garbled; point 1501: lat='145.1500'" in caplog.text
+
+
+@given(st.integers(0, 19), st.integers(0, 70), st.integers(0, 70), st.binary(max_size=40))
+def test_damage_within_one_gpx_point_leaves_the_others(tmp_path_factory, number, start, size, junk):
+    points = [point.encode() for point in drive(20)]
+    points[number] = points[number][:start] + junk + points[number][start + size :]
+    path = tmp_path_factory.getbasetemp() / "damaged.gpx"
+    path.write_bytes(b"<gpx><trk><trkseg>" + b"".join(points) + b"</trkseg></trk></gpx>")
+    track = read_track(path)
+    assert all(at(track, n) == pytest.approx((45 + n / 1e4, -30)) for n in range(20) if n != number)
+
+
+@given(st.lists(st.binary(max_size=300), min_size=5, max_size=5))
+def test_binary_messages_between_sentences_change_nothing(tmp_path_factory, junk):
+    lines = [b"\n" + line.encode() + b"\n" for line in NMEA.split()]
+    path = tmp_path_factory.getbasetemp() / "mixed.log"
+    path.write_bytes(b"\0" + b"".join(map(bytes.__add__, junk, [*lines, b""])))
+    assert at(read_track(path), 5) == HALFWAY
+
+
+def test_entities_are_not_expanded(read, tmp_path):
+    (tmp_path / "time.txt").write_text("2026-02-01T00:00:00Z")
+    declaration = f'<!DOCTYPE gpx [<!ENTITY t SYSTEM "{(tmp_path / "time.txt").as_uri()}">]>'
+    with pytest.raises(InputError, match="none of its track points has a time"):
+        read(declaration + "<gpx>" + ASTRAY.replace("2026-02-01T00:00:00Z", "&t;") + "</gpx>")
+
+
+def test_a_huge_file_without_a_line_is_refused_unread(tmp_path, monkeypatch):
+    (path := tmp_path / "a.nmea").touch()
+    os.truncate(path, 1_500_000_000)
+    with pytest.raises(InputError, match="neither GPX nor"):
+        read_track(path)
+    path.write_bytes(gzip.compress(NMEA.encode() + bytes(10**6)))
+    monkeypatch.setattr(track_files, "MAX_BYTES", 10**5)
+    with pytest.raises(InputError, match="split it"):
+        read_track(path)
+
+
+def test_a_waypoint_places_the_whole_recording_that_it_names_or_was_marked_in(read):
+    marks = [(45, "0:/DATA/a.flac", 0), (45.01, "0:/DATA/b.flac", 120), (46, "bench", 7200)]
+    track = read(
+        "".join(
+            f'<wpt lat="{lat}" lon="-30"><name>{name}</name>'
+            f"<time>{START + timedelta(seconds=seconds):%FT%TZ}</time></wpt>"
+            for lat, name, seconds in marks
+        )
+    )
+    assert track.position_in("card/a.flac", START, 120, 115).lat == 45
+    assert track.position_in("c.wav", START + timedelta(seconds=7230), 600, 595).lat == 46
+    assert track.position_in("d.wav", START + timedelta(seconds=3600), 600, 5) is None
+
+
+def test_speed_is_the_receivers_or_else_that_between_points_and_a_pole_has_none(read):
+    def speed(content):
+        return read(content).position(START + timedelta(seconds=5)).speed_m_s
+
+    assert speed("".join(drive(20))) == 11.1
+    assert speed("".join(drive(20, "<speed>9.26</speed>"))) == 9.3
+    assert speed("".join(drive(20, "<speed>0</speed>"))) == 0
+    assert speed("".join(drive(8, "<speed>0.1</speed>"))) is None
+    assert speed(sentence("GPRMC,000000,A,4500.0,N,03000.0,W,10.0,90.0,010226,,,A")) == 5.1

@@ -25,8 +25,10 @@ class Whereabouts:
 
     def at(self, source: Source, offset_s: float) -> tuple[Position | None, Place]:
         position = self._fixed or source.position
-        if self._track and (time := source.time_at(offset_s)):
-            position = self._track.position(time)
+        if self._track and source.start and (time := source.time_at(offset_s)):
+            position = self._track.position_in(
+                source.name, source.start, source.recording.duration_s, offset_s
+            )
             if not position and not self._has_left_track:
                 self._has_left_track = True
                 times = map(format_time, (time, self._track.start, self._track.end))
