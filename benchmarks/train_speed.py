@@ -55,9 +55,10 @@ def our_epochs(data, folder, precision):
     from unittest.mock import patch
 
     from geoat_train.data.splits import Split
-    from geoat_train.fitting import Workshop
+    from geoat_train.encoders import Encoders
+    from geoat_train.fitting import Fitter
+    from geoat_train.loop import Learner
     from geoat_train.settings import TrainingSettings
-    from geoat_train.training import Learner
 
     ids = [clip.id for clip in data.clips]
     split = Split("files", {"train": ids[:EPOCH_CLIPS], "validation": ids[-4:-2], "test": ids[-2:]})
@@ -68,7 +69,7 @@ def our_epochs(data, folder, precision):
         marks.append(time.process_time())
 
     with patch.multiple(Learner, on_train_epoch_start=mark, on_validation_start=mark):
-        Workshop(data.clips, settings, {}).fit(data, split, "clap", "audio", 1, folder / precision)
+        Fitter(Encoders(data.clips, settings, {})).fit(data, split, "clap", "audio", 1, folder / precision)
     return np.diff(marks)[::2]
 
 

@@ -7,27 +7,25 @@ from tests.support.tiny_training import make_tiny_run
 
 
 @pytest.fixture(scope="session")
-def workshop(tmp_path_factory):
-    return tmp_path_factory.mktemp("workshop")
+def root(tmp_path_factory):
+    return tmp_path_factory.mktemp("root")
 
 
 @pytest.fixture(scope="session")
-def train(workshop):
-    return lambda backbone, fusion: make_tiny_run(workshop, backbone, fusion)
+def train(root):
+    return lambda backbone, fusion: make_tiny_run(root, backbone, fusion)
 
 
 @pytest.fixture(scope="session")
-def export_to(workshop):
+def export_to(root):
     def export(run, out, maps=(), **options):
-        return export_bundle(
-            run.folder, maps, BundleSettings(out=out, cache_dir=workshop / "cache", **options)
-        )
+        return export_bundle(run.folder, maps, BundleSettings(out=out, cache_dir=root / "cache", **options))
 
     return export
 
 
 @pytest.fixture(scope="session")
-def exported(workshop, train, export_to):
+def exported(root, train, export_to):
     """(run, bundle with all three graphs). Do not change either: they are made once."""
     made = {}
 
@@ -37,7 +35,7 @@ def exported(workshop, train, export_to):
             with pytest.MonkeyPatch.context() as patch:
                 # On six clips, two near-equal scores that swap places would drop a sound graph.
                 patch.setattr(comparison, "MOST_MAP_LOSS", 1)
-                out = workshop / f"bundle-{backbone}-{fusion}"
+                out = root / f"bundle-{backbone}-{fusion}"
                 made[backbone, fusion] = run, export_to(run, out, precisions="int8,fp16,fp32")
         return made[backbone, fusion]
 

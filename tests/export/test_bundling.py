@@ -134,11 +134,11 @@ def test_the_same_run_gives_the_same_model_id(exported, export_to, tmp_path, mon
     assert export_to(run, tmp_path / "again", precisions="int8,fp16,fp32").id == bundle.id
 
 
-def test_runs_on_one_frozen_backbone_share_its_file(workshop, export_to, tmp_path, monkeypatch):
+def test_runs_on_one_frozen_backbone_share_its_file(root, export_to, tmp_path, monkeypatch):
     monkeypatch.setattr(comparison, "MOST_MAP_LOSS", 1)
     one, other = (
         export_to(
-            make_tiny_run(workshop, "ast", fusion, out=tmp_path / fusion, frozen=True),
+            make_tiny_run(root, "ast", fusion, out=tmp_path / fusion, frozen=True),
             tmp_path / f"{fusion}-bundle",
             precisions="int8",
         )
@@ -148,10 +148,10 @@ def test_runs_on_one_frozen_backbone_share_its_file(workshop, export_to, tmp_pat
     assert one.files["int8.onnx"] != other.files["int8.onnx"]
 
 
-def test_a_bundle_holds_no_path_of_this_machine(exported, workshop):
+def test_a_bundle_holds_no_path_of_this_machine(exported, root):
     _, bundle = exported("ast", "late")
     for path in bundle.folder.iterdir():
-        assert not any(str(folder).encode() in path.read_bytes() for folder in (workshop, REPOSITORY))
+        assert not any(str(folder).encode() in path.read_bytes() for folder in (root, REPOSITORY))
         assert b"site-packages" not in path.read_bytes()
 
 
@@ -164,9 +164,9 @@ def test_clips_that_have_moved_are_named_and_then_found(export_to, tmp_path):
     assert bundle.manifest.metrics["export"]["clips"] == 4
 
 
-def test_scoring_a_bundle_on_another_run_s_clips_draws_a_warning(exported, workshop, tmp_path, monkeypatch):
+def test_scoring_a_bundle_on_another_run_s_clips_draws_a_warning(exported, root, tmp_path, monkeypatch):
     run, bundle = exported("ast", "late")
-    other = make_tiny_run(workshop, "ast", "late", out=tmp_path / "other", clips=20, frozen=True, epochs=1)
+    other = make_tiny_run(root, "ast", "late", out=tmp_path / "other", clips=20, frozen=True, epochs=1)
     warnings = []
     monkeypatch.setattr(evaluation.log, "warning", warnings.append)
     evaluation.evaluate(bundle.folder, run.folder, EvaluateSettings())
@@ -181,11 +181,11 @@ def test_edited_thresholds_reach_the_bundle(run, export_to, tmp_path):
     assert export_to(load_run(copy), tmp_path / "out", precisions="fp32").manifest.thresholds["Tram"] == 0.9
 
 
-def test_maps_come_from_flags_or_else_from_the_config(run, workshop, tmp_path):
+def test_maps_come_from_flags_or_else_from_the_config(run, root, tmp_path):
     tags = {name: f"amenity=only_in_{name}" for name in "abc"}
     for name, tag in tags.items():
         write_places(tmp_path / f"{name}.osm", {(60.0, 24.0): [tag]})
-    (tmp_path / "geoat.toml").write_text(f'map = "a.osm"\nout = "out"\ncache_dir = "{workshop}/cache"')
+    (tmp_path / "geoat.toml").write_text(f'map = "a.osm"\nout = "out"\ncache_dir = "{root}/cache"')
 
     def learnt(*flags):
         arguments = ["bundle", run.folder, "--config", tmp_path / "geoat.toml", *flags]

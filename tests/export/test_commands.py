@@ -26,13 +26,13 @@ def as_on_a_node(tmp_path):
     return {"PYTHONPATH": os.pathsep.join([str(tmp_path / "node"), *filter(None, [os.getenv("PYTHONPATH")])])}
 
 
-def test_from_a_run_to_the_records_of_a_node_without_torch(train, workshop, tmp_path):
+def test_from_a_run_to_the_records_of_a_node_without_torch(train, root, tmp_path):
     run = train("ast", "late")
     clip = replace(
         run.clips("test")[0], pairs=frozenset({"railway=tram", "amenity=theatre", "amenity=sauna_boat"})
     )
     town = write_places(tmp_path / "town.osm", {(60.17, 24.94): clip.pairs})
-    flags = ["--precisions", "fp32", "--map", town, "--cache-dir", workshop / "cache"]
+    flags = ["--precisions", "fp32", "--map", town, "--cache-dir", root / "cache"]
     result = export("bundle", run.folder, "--out", tmp_path / "bundle", *flags)
     assert result.returncode == 0, result.stderr
     assert [line.split()[0] for line in result.stdout.splitlines()[:3]] == ["graph", "pytorch", "fp32"]

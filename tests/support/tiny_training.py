@@ -13,14 +13,15 @@ from geoat_train.backbones.weights import renamed
 from geoat_train.data.atbench import poi_text
 from geoat_train.data.loading import load_dataset
 from geoat_train.data.splits import make_split
-from geoat_train.fitting import Workshop
+from geoat_train.encoders import Encoders
+from geoat_train.fitting import Fitter
 from geoat_train.run import load_run
 from geoat_train.settings import TrainingSettings
 from geoat_train.text import quiet_transformers
 
 TONES = {"Tram": 300, "Speech": 1000, "Bird sounds": 3500}
 HINTS = {"Tram": "railway=tram", "Speech": "amenity=cafe", "Bird sounds": "landuse=forest"}
-OTHER_TAGS = ["highway=residential", "highway=service", "building=house", "amenity=parking", "natural=water"]
+OTHER_PAIRS = ["highway=residential", "highway=service", "building=house", "amenity=parking", "natural=water"]
 
 
 def make_weights(folder, backbone, tiny=True):
@@ -122,7 +123,7 @@ def make_bert(folder, width=32):
 
 
 def make_tone_data(folder, clips=40, rate=16000, seconds=10):
-    """The Geo-ATBench layout. Each label is a tone, and is likelier at sites with its tag."""
+    """The Geo-ATBench layout. Each label is a tone, and is likelier at sites with its OSM pair."""
     if folder.exists():
         return folder
     (folder / "audio").mkdir(parents=True)
@@ -135,7 +136,7 @@ def make_tone_data(folder, clips=40, rate=16000, seconds=10):
         labels = [label for label in TONES if label == usual or random.random() < 0.15]
         sound = sum(random.uniform(0.1, 0.3) * np.sin(2 * np.pi * TONES[label] * time) for label in labels)
         soundfile.write(folder / "audio" / f"{number}.wav", sound + random.normal(0, 0.003, len(time)), rate)
-        pairs = [HINTS[usual], *(pair for bit, pair in enumerate(OTHER_TAGS) if site >> bit & 1)]
+        pairs = [HINTS[usual], *(pair for bit, pair in enumerate(OTHER_PAIRS) if site >> bit & 1)]
         segments = [{"label": label} for label in labels]
         entries.append(
             {"id": str(number), "poi_texts": [poi_text(pair) for pair in pairs], "segments": segments}
@@ -164,5 +165,5 @@ def make_tiny_run(root, backbone, fusion, out=None, tiny=True, clips=40, **optio
     data = load_dataset(make_tone_data(root / f"tones-{clips}", clips))
     weights = {backbone: str(make_weights(root / f"{backbone}-{size}", backbone, tiny))}
     out = out or root / f"run-{size}-{backbone}-{fusion}"
-    Workshop(data.clips, settings, weights).fit(data, make_split(data, 1), backbone, fusion, 1, out)
+    Fitter(Encoders(data.clips, settings, weights)).fit(data, make_split(data, 1), backbone, fusion, 1, out)
     return load_run(out)

@@ -11,7 +11,7 @@ from playwright.sync_api import sync_playwright
 from geoat_edge.core.labels import LABELS
 from geoat_train.audioset import AUDIOSET_CLASSES
 from geoat_train.data.loading import load_dataset
-from geoat_train.fitting import Workshop
+from geoat_train.encoders import Encoders
 from geoat_train.reports.page import render_page
 from geoat_train.reports.results import Result
 from geoat_train.run import load_run
@@ -102,7 +102,7 @@ def test_the_sweep_looks_up_each_side(train, tones, tmp_path):
 def test_zero_shot_takes_the_mapped_outputs_of_the_audioset_head(root, tones):
     clips = load_dataset(tones).clips[:2]
     weights = {name: str(make_weights(root / f"{name}-tiny", name)) for name in ("ast", "panns")}
-    workshop = Workshop(clips, TrainingSettings(cache_dir=root / "cache", mixed_precision="off"), weights)
+    encoders = Encoders(clips, TrainingSettings(cache_dir=root / "cache", mixed_precision="off"), weights)
     features = transformers.ASTFeatureExtractor()(
         [c.read()[0] for c in clips], sampling_rate=16000, return_tensors="pt"
     )
@@ -111,10 +111,10 @@ def test_zero_shot_takes_the_mapped_outputs_of_the_audioset_head(root, tones):
             **features
         ).logits.sigmoid()
     expected = np.column_stack([heard[:, 137], heard[:, 294:296].amax(dim=1)])
-    assert zero_shot_scores(workshop, "ast", ["Music", "waves"]) == pytest.approx(expected, abs=1e-4)
-    scores = zero_shot_scores(workshop, "panns", ["Natural Sounds", *LABELS[:7]])
+    assert zero_shot_scores(encoders, "ast", ["Music", "waves"]) == pytest.approx(expected, abs=1e-4)
+    scores = zero_shot_scores(encoders, "panns", ["Natural Sounds", *LABELS[:7]])
     assert np.array_equal(scores[:, 0], scores[:, 1:].max(axis=1))
-    assert zero_shot_scores(workshop, "panns", ["Music", "Yeti"]) is None
+    assert zero_shot_scores(encoders, "panns", ["Music", "Yeti"]) is None
 
 
 def test_audioset_s_numbers_and_names_agree():

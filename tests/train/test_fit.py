@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from geoat_train import features
-from geoat_train.fitting import make_recipe
 from geoat_train.fusion import GeoModel
+from geoat_train.plan import make_recipe
 from geoat_train.run import load_run
 from geoat_train.settings import TrainingSettings
 from tests.support.processes import BIN, assert_one_line_error, free_port, run_program, wait_until

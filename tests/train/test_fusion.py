@@ -10,8 +10,8 @@ from geoat_train.attention import feature_attention
 from geoat_train.backbones import load_pretrained
 from geoat_train.data.clips import UNSURE
 from geoat_train.fusion import GeoModel, LateHead
+from geoat_train.loop import masked_loss
 from geoat_train.settings import BACKBONE_NAMES
-from geoat_train.training import masked_loss
 from tests.support.tiny_training import make_tiny_run, make_weights
 
 GRID = [(backbone, fusion) for backbone in BACKBONE_NAMES for fusion in ("audio", "early", "inter", "late")]

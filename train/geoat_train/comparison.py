@@ -11,7 +11,8 @@ from geoat_train.data.labels import coarsened
 from geoat_train.data.places import with_map_pairs
 from geoat_train.data.splits import Split, make_split
 from geoat_train.documents import read_json
-from geoat_train.fitting import Workshop
+from geoat_train.encoders import Encoders
+from geoat_train.fitting import Fitter
 from geoat_train.hardware import is_main_process
 from geoat_train.metrics import summarise
 from geoat_train.reports.results import ZERO_SHOT, Result
@@ -44,16 +45,17 @@ def run_grid(data: Dataset, settings: CompareSettings) -> list[Result]:
     seeds = range(1, settings.seeds + 1)
     splits = [make_split(data, seed, settings.split, settings.split_dir) for seed in seeds]
     cells = _cells(data, settings)
-    workshop = Workshop(data.clips, settings, settings.weights_by_backbone)
+    encoders = Encoders(data.clips, settings, settings.weights_by_backbone)
     if settings.zero_shot or any(cell.backbone for cell in cells):
         for backbone in settings.grid_backbones:
-            workshop.pretrained(backbone)  # missing weights show now, and not hours on
+            encoders.pretrained(backbone)  # missing weights show now, and not hours on
+    fitter = Fitter(encoders)
     jobs = [(cell, seed) for cell in cells for seed in seeds]
     for number, (cell, seed) in enumerate(jobs, start=1):
         if is_main_process():
             state = ", already done" if (settings.out / cell.folder(seed) / METRICS).exists() else ""
             log.info(f"run {number} of {len(jobs)}: {cell.folder(seed)}{state}")
-        workshop.fit(
+        fitter.fit(
             cell.data, splits[seed - 1], cell.backbone, cell.fusion, seed, settings.out / cell.folder(seed)
         )
     if not is_main_process():
@@ -66,7 +68,7 @@ def run_grid(data: Dataset, settings: CompareSettings) -> list[Result]:
         for cell in cells
     ]  # fmt: skip
     return results + (
-        _zero_shot(workshop, _tasks(data, settings), splits, settings) if settings.zero_shot else []
+        _zero_shot(encoders, _tasks(data, settings), splits, settings) if settings.zero_shot else []
     )
 
 
@@ -94,7 +96,7 @@ def _cells(data: Dataset, settings: CompareSettings) -> list[Cell]:
 
 
 def _zero_shot(
-    workshop: Workshop, tasks: dict[str, Dataset], splits: list[Split], settings: CompareSettings
+    encoders: Encoders, tasks: dict[str, Dataset], splits: list[Split], settings: CompareSettings
 ) -> list[Result]:
     """On the test clips of each seed, so that the figures stand beside those of the trained models."""
     results = []
@@ -103,7 +105,7 @@ def _zero_shot(
         targets = targets_of(data.clips, data.labels)
         tests = [[row_of[name] for name in split.ids["test"]] for split in splits]
         for backbone in settings.grid_backbones:
-            if (scores := zero_shot_scores(workshop, backbone, data.labels)) is not None:
+            if (scores := zero_shot_scores(encoders, backbone, data.labels)) is not None:
                 runs: list[dict[str, Any]] = [
                     {"test": summarise(targets[rows], scores[rows], data.labels)} for rows in tests
                 ]

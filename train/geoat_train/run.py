@@ -99,7 +99,7 @@ class Run:
         return model.eval()
 
     def pair_table(self, more_pairs: Iterable[str] = (), cache_dir: Path | None = None) -> PairTable:
-        """The data's tags, and BERT's rows for any of `more_pairs` that it lacked. Empty for audio-only."""
+        """The data's pairs, and BERT's rows for any of `more_pairs` that it lacked. Empty for audio-only."""
         try:
             table = PairTable.load(self.folder / PAIR_TABLE, POOLING)
         except Exception as error:  # from zipfile, zlib or NumPy

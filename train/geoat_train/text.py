@@ -1,4 +1,4 @@
-"""Text encoders: BERT's row for each tag, and the loading that CLAP's prompts share with it."""
+"""Text encoders: BERT's row for each pair, and the loading that CLAP's prompts share with it."""
 
 import functools
 from collections.abc import Sequence
@@ -52,7 +52,7 @@ def pair_text(pair: str) -> str:
 
 
 def bert_rows(pairs: Sequence[str], source: str = DEFAULT_BERT, cache_dir: Path | None = None) -> np.ndarray:
-    """The last layer's [CLS] row for each of one or more `key=value` tags."""
+    """The last layer's [CLS] row for each of one or more `key=value` pairs."""
     weights = find_file(source, *TRANSFORMERS_FILES).resolve()
     identity = (str(weights), weights.stat().st_size, weights.stat().st_mtime_ns)
     cache = ArrayCache(cache_dir or CacheSettings().cache_dir, "bert", identity)

@@ -20,7 +20,7 @@ DataArgument = Annotated[
 def open_data(
     path: Path, settings: DataSettings, side: float | None, split_dir: Path | None = None
 ) -> "Dataset":
-    """Checked, and with tags from the map if there is one."""
+    """Checked, and with pairs from the map if there is one."""
     from geoat_edge.maps.osm_pairs import SquareRule
     from geoat_train.data.loading import load_dataset
     from geoat_train.data.places import with_map_pairs

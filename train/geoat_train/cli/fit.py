@@ -14,14 +14,15 @@ def fit(data: DataArgument, settings: FitSettings) -> None:
     dataset = open_data(data, settings, settings.side, settings.split_dir)
     split = make_split(dataset, settings.seed, settings.split, settings.split_dir)
 
-    from geoat_train.fitting import Workshop
+    from geoat_train.encoders import Encoders
+    from geoat_train.fitting import Fitter
     from geoat_train.hardware import is_main_process
     from geoat_train.reports.tables import assessment_table
     from geoat_train.run import load_run
 
     weights = {str(settings.backbone): settings.weights} if settings.weights else {}
-    workshop = Workshop(dataset.clips, settings, weights, log_epochs=True)
+    fitter = Fitter(Encoders(dataset.clips, settings, weights), log_epochs=True)
     task = coarsened(dataset) if settings.coarse else dataset
-    workshop.fit(task, split, settings.backbone, settings.fusion, settings.seed, settings.out)
+    fitter.fit(task, split, settings.backbone, settings.fusion, settings.seed, settings.out)
     if is_main_process():
         print(assessment_table(load_run(settings.out).metrics))

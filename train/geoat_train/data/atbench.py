@@ -21,12 +21,12 @@ _POI_TEXT = re.compile(r'\s*"(.+?)"\s*:\s*"(.*)"\s*|([^"=]+)=(.*)|([^"]+?):\s(.*
 
 
 class Prepared(Versioned):
-    """How the tags beside this file were looked up."""
+    """How the pairs beside this file were looked up."""
 
     square: SquareRule
 
 
-@functools.lru_cache(maxsize=1 << 16)  # clips then share one copy of each tag
+@functools.lru_cache(maxsize=1 << 16)  # clips then share one copy of each pair
 def pair_of(text: str) -> str:
     if not (match := _POI_TEXT.fullmatch(re.sub("[“”]", '"', text))):
         raise ValueError(f'{text!r} is not written as "key": "value"')

@@ -63,7 +63,7 @@ class Dataset:
     source: Path  # the metadata.json or CSV
     clips: list[Clip]
     labels: list[str]
-    # Geo-ATBench's own rule, unless the tags came from a map.
+    # Geo-ATBench's own rule, unless the pairs came from a map.
     square: SquareRule = field(default_factory=lambda: SquareRule(enclosing=False))
 
 

@@ -1,4 +1,4 @@
-"""Turning clips' coordinates into tags, with the map code that a node runs."""
+"""Turning clips' coordinates into pairs, with the map code that a node runs."""
 
 import logging
 from collections import defaultdict
@@ -24,7 +24,7 @@ def with_map_pairs(data: Dataset, map_file: Path, rule: SquareRule) -> Dataset:
         raise InputError(f"{data.source} gives no latitude and longitude to look up in {map_file}")
     pairs_at: dict[tuple[float, float] | None, frozenset[str]] = {None: frozenset()}
     blanks = defaultdict(list)
-    spelt: dict[str, str] = {}  # squares share one copy of each tag
+    spelt: dict[str, str] = {}  # squares share one copy of each pair
     logging.getLogger(Surroundings.__module__).setLevel(logging.WARNING)  # blanks are summed up below
     with Surroundings(MapSettings(map=map_file)) as surroundings, progress_bar() as progress:
         for lat, lon in progress.track(positions, description="Looking up places"):

@@ -91,7 +91,7 @@ def sites_of(clips: list[Clip]) -> np.ndarray:
 
 
 def _spots(clips: list[Clip]) -> list[tuple[int, int]]:
-    """Links each unnamed clip to the first clip near it, since fixes of one spot often differ in a tag.
+    """Links each unnamed clip to the first clip near it, since fixes of one spot often differ in a pair.
 
     Only first clips gather others; otherwise a bus's route would chain into one site.
     """

@@ -1,4 +1,4 @@
-"""The training loop, on Lightning."""
+"""The loop over epochs, on Lightning."""
 
 import logging
 import math
@@ -225,7 +225,7 @@ class Progress(lightning.Callback):
             log.info(_EPOCH_LINE.format(**learner.history[-1]))
 
 
-def train(
+def run_epochs(
     learner: Learner, hardware: Hardware, settings: TrainingSettings, checkpoint: Path, log_epochs: bool
 ) -> lightning.Trainer:
     """Resumes from `checkpoint` if it exists, and leaves the best epoch's weights in the model."""
@@ -261,6 +261,10 @@ def train(
             trainer.fit(learner.train(), ckpt_path=_readable(checkpoint), weights_only=True)
         except SIGTERMException:  # which would exit with 0
             raise GeoatError("training was stopped; give the same command again to resume it") from None
+        except SystemExit:  # Lightning's silent answer to Ctrl-C
+            if trainer.interrupted:
+                raise KeyboardInterrupt from None
+            raise
     learner.model.load_state_dict(learner.best_weights)
     return trainer
 
