@@ -1,16 +1,7 @@
-"""Every install has the `geoat-export` program, but a node's lacks what reads a trained model."""
+"""What a command that reads a trained model says on a node."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from functools import partial
 
-from geoat_edge.core.errors import GeoatError
+from geoat_train.extras import needing_extra
 
-
-@contextmanager
-def needing_the_export_extra() -> Iterator[None]:
-    try:
-        yield
-    except ModuleNotFoundError as error:
-        raise GeoatError(
-            f"this needs {error.name}; in geoat's folder, run: pip install '.[export]'"
-        ) from None
+needing_the_export_extra = partial(needing_extra, "export")

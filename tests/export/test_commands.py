@@ -1,7 +1,6 @@
 """geoat-export as its users run it."""
 
 import json
-import os
 from dataclasses import replace
 
 import pytest
@@ -12,18 +11,11 @@ from tests.support.gpu_bundle import make_gpu_bundle
 from tests.support.processes import assert_one_line_error, edge, json_lines, run_program
 from tests.support.simulated_gpu import simulated_gpu
 from tests.support.tiny_map import write_places
+from tests.support.without_torch import as_on_a_node
 
 
 def export(*arguments, **options):
     return run_program("geoat-export", *arguments, **options)
-
-
-def as_on_a_node(tmp_path):
-    """Variables under which the workstation's packages cannot be imported."""
-    (tmp_path / "node").mkdir()
-    for name in ("torch", "transformers", "sklearn"):
-        (tmp_path / f"node/{name}.py").write_text(f"raise ModuleNotFoundError('absent', name='{name}')")
-    return {"PYTHONPATH": os.pathsep.join([str(tmp_path / "node"), *filter(None, [os.getenv("PYTHONPATH")])])}
 
 
 def test_from_a_run_to_the_records_of_a_node_without_torch(train, root, tmp_path):

@@ -9,6 +9,7 @@ import soundfile
 
 from geoat_edge.core.labels import COARSE_GROUPS, LABELS
 from geoat_edge.model.context import PairTable
+from geoat_train.data.atbench import pair_of, poi_text
 from geoat_train.data.clips import UNSURE, targets_of
 from geoat_train.data.labels import coarsened
 from geoat_train.data.loading import load_dataset
@@ -179,13 +180,34 @@ def test_swapped_coordinates_are_an_error(train, sheet, tmp_path):
 
 
 def test_geo_atbench_s_spellings_are_one_label(sheet, tmp_path):
-    texts = ['"Natural": "Beach"', "“Natural”: “Beach”"]
+    texts = ['"Natural": "Beach"', "natural=Beach"]
     entries = [{"id": "a", "poi_texts": texts, "segments": [{"label": "Insects (Flying)"}] * 2}]
     (tmp_path / "metadata.json").write_text(json.dumps(entries))
     data = load_dataset(tmp_path, DataSettings(labels=LABELS))
     assert (data.clips[0].labels, data.clips[0].pairs) == ({"Insects"}, {"natural=beach"})
     assert not data.square.enclosing
     assert pair_text("natural=beach") == '"natural"  "beach"'
+
+
+@pytest.mark.parametrize(
+    ("written", "read"),
+    [
+        ("“Natural”: “Beach”", "natural  beach"),
+        ('"Shop": "The “Best” one"', '"shop"  "the best one"'),
+        ('"Highway": "A1\N{EN DASH}A2: north"', '"highway"  "a1 a2  north"'),
+    ],
+)
+def test_bert_reads_a_text_as_the_authors_clean_it(written, read):
+    pair = pair_of(written)
+    assert pair_text(pair) == read
+    assert pair.split("=")[0].isalpha() and pair_of(poi_text(pair)) == pair
+
+
+def test_an_entry_without_segments_is_left_out_and_one_with_none_is_silent(sheet, train, tmp_path):
+    entries = [{"id": "a", "segments": [{"label": "Tram"}]}, {"id": "b", "segments": []}, {"id": "no audio"}]
+    (tmp_path / "metadata.json").write_text(json.dumps(entries))
+    result = train("prepare", tmp_path, "--out", tmp_path / "prepared")
+    assert "2 clips" in result.stdout and "leaving out 1 of 3 entries" in result.stderr
 
 
 def test_the_gsc_vector_is_the_authors(root):

@@ -14,6 +14,7 @@ from geoat_train.plan import make_recipe
 from geoat_train.run import load_run
 from geoat_train.settings import TrainingSettings
 from tests.support.processes import BIN, assert_one_line_error, free_port, run_program, wait_until
+from tests.support.without_torch import as_on_a_node
 
 
 @pytest.fixture
@@ -28,6 +29,13 @@ def test_help_needs_no_torch():
     code = "import sys, geoat_train.cli.main as cli; cli.app(['fit', '--help'], standalone_mode=False); "
     code += "assert not {'torch', 'numpy'} & sys.modules.keys()"
     assert "--frozen" in subprocess.check_output([sys.executable, "-c", code], text=True)
+
+
+@pytest.mark.parametrize("command", ["fit", "compare", "evaluate"])
+def test_without_the_extra_a_command_says_what_to_install(tones, tmp_path, command):
+    out = [] if command == "evaluate" else ["--out", tmp_path / "out"]
+    result = run_program("geoat-train", command, tones, *out, env=as_on_a_node(tmp_path))
+    assert_one_line_error(result, "pip install '.[train]'")
 
 
 def test_the_default_recipes_are_the_paper_s_and_the_frozen_one():
@@ -96,16 +104,17 @@ def test_a_killed_run_resumes_and_ends_as_an_unbroken_one(fit, train, tones, cla
     assert not (tmp_path / "run/checkpoint.ckpt").exists()
 
 
-def test_a_terminated_run_does_not_claim_success(fit, monkeypatch):
+@pytest.mark.parametrize(("how", "exit_code"), [(signal.SIGTERM, 1), (signal.SIGINT, 130)])
+def test_a_stopped_run_says_how_to_go_on_and_does_not_claim_success(fit, monkeypatch, how, exit_code):
     encode = GeoModel.encode
-    monkeypatch.setattr(
-        GeoModel, "encode", lambda *given: os.kill(os.getpid(), signal.SIGTERM) or encode(*given)
+    monkeypatch.setattr(GeoModel, "encode", lambda *given: os.kill(os.getpid(), how) or encode(*given))
+    handler = signal.signal(
+        how, signal.default_int_handler if how == signal.SIGINT else signal.getsignal(how)
     )
-    handler = signal.getsignal(signal.SIGTERM)
     try:
-        assert_one_line_error(fit("--frozen", fails=True), "same command again")
+        assert_one_line_error(fit("--frozen", fails=True), "same command again", exit_code)
     finally:
-        signal.signal(signal.SIGTERM, handler)
+        signal.signal(how, handler)
 
 
 def test_two_processes_train_a_grid_together(tones, clap, tmp_path):

@@ -47,8 +47,8 @@ def load_text_model(class_name: str, source: str, **options: Any) -> Any:
 
 
 def pair_text(pair: str) -> str:
-    """What the paper's BERT reads: the quotes stay, and each colon becomes a space."""
-    return poi_text(canonical(pair)).replace(":", " ")
+    """What the paper's BERT reads: only straight quotes stay, and colons and en dashes are spaces."""
+    return poi_text(canonical(pair)).translate(str.maketrans(":\N{EN DASH}", "  ", "“”"))
 
 
 def bert_rows(pairs: Sequence[str], source: str = DEFAULT_BERT, cache_dir: Path | None = None) -> np.ndarray:

@@ -1,6 +1,7 @@
 """The Geo-ATBench layout: a metadata.json, and ID.wav for each entry. `prepare` adds a few keys."""
 
 import functools
+import logging
 import os
 import re
 from pathlib import Path
@@ -14,10 +15,16 @@ from geoat_edge.maps.osm_pairs import SquareRule, canonical, spell
 from geoat_train.data.clips import Clip, Dataset
 from geoat_train.documents import Versioned, read_document, read_json, write_json
 
+log = logging.getLogger(__name__)
+
 METADATA = "metadata.json"
 CLASS_LABELS = "class_labels.json"
 PREPARED = "prepared.json"
-_POI_TEXT = re.compile(r'\s*"(.+?)"\s*:\s*"(.*)"\s*|([^"=]+)=(.*)|([^"]+?):\s(.*)', re.DOTALL)
+_CURLY = re.compile("[“”].*[“”]", re.DOTALL)
+_POI_TEXT = re.compile(
+    r'\s*"(.+?)"\s*:\s*"(.*)"\s*|\s*([“”].+?[“”])\s*:\s*([“”].*[“”])\s*|([^"=]+)=(.*)|([^"]+?):\s(.*)',
+    re.DOTALL,
+)
 
 
 class Prepared(Versioned):
@@ -28,14 +35,16 @@ class Prepared(Versioned):
 
 @functools.lru_cache(maxsize=1 << 16)  # clips then share one copy of each pair
 def pair_of(text: str) -> str:
-    if not (match := _POI_TEXT.fullmatch(re.sub("[“”]", '"', text))):
+    """Curly quotes stay around the value, since the authors' BERT reads such a text without any quotes."""
+    if not (match := _POI_TEXT.fullmatch(text)):
         raise ValueError(f'{text!r} is not written as "key": "value"')
-    return canonical(spell(*(part for part in match.groups() if part is not None)))
+    key, value = (part for part in match.groups() if part is not None)
+    return canonical(spell(key.strip().strip("“”"), value))
 
 
 def poi_text(pair: str) -> str:
     key, _, value = pair.partition("=")
-    return f'"{key}": "{value}"'
+    return f"“{key}”: {value}" if _CURLY.fullmatch(value) else f'"{key}": "{value}"'
 
 
 def _starts_a_window(offset_s: float) -> float:
@@ -70,7 +79,7 @@ class Segment(BaseModel):
 
 class Entry(Located):
     id: str = Field(min_length=1)
-    segments: list[Segment]
+    segments: list[Segment]  # empty where none of the labels is heard
     poi_texts: list[Annotated[str, AfterValidator(pair_of)]] | None = None
     unsure: list[str] | None = None
     file: str | None = None
@@ -84,7 +93,11 @@ def read_metadata(path: Path, audio_dir: Path | None, problems: list[str]) -> li
     folder = audio_dir or (usual if usual.is_dir() else path.parent)
     clips = []
     places: dict[frozenset[str], frozenset[str]] = {}  # clips of one place share one set
+    unlabelled = 0
     for number, document in enumerate(entries, start=1):
+        if isinstance(document, dict) and document.get("segments") is None:
+            unlabelled += 1
+            continue
         try:
             entry = Entry.model_validate(document)
             pairs = frozenset(entry.poi_texts or ())
@@ -99,6 +112,8 @@ def read_metadata(path: Path, audio_dir: Path | None, problems: list[str]) -> li
         except ValueError as error:
             reason = first_problem(error) if isinstance(error, ValidationError) else error
             problems.append(f"{path}, entry {number}: {reason}")
+    if unlabelled:
+        log.warning(f"{path}: leaving out {unlabelled} of {len(entries)} entries, which have no segments")
     return clips
 
 
