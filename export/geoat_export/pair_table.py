@@ -1,4 +1,4 @@
-"""Which tags a bundle's table has rows for."""
+"""Which pairs a bundle's table has rows for."""
 
 from collections.abc import Sequence
 from importlib.resources import files
@@ -11,7 +11,7 @@ from geoat_edge.maps.osm_pairs import canonical, key_of
 from geoat_edge.model.context import PairTable
 from geoat_train.run import Run
 
-# A row takes 3 kB of a node's memory, and a city has a few thousand distinct tags.
+# A row takes 3 kB of a node's memory, and a city has a few thousand distinct pairs.
 MOST_PAIRS = 50_000
 
 
@@ -20,7 +20,7 @@ def common_pairs() -> list[str]:
 
 
 def full_pair_table(run: Run, maps: Sequence[Path], cache_dir: Path) -> PairTable:
-    """The tags of the training data, of common use and of the maps, under the keys that the model reads."""
+    """The pairs of the training data, of common use and of the maps, under the keys that the model reads."""
     pairs = set(common_pairs())
     for path in maps:
         pairs.update(map(canonical, map_pairs(path, StateSettings(state_dir=cache_dir))))

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from geoat_edge.core.errors import InputError, ServiceError, UsageError
 from geoat_edge.model.backend import TOLERANCE, known_answer_error
 from geoat_edge.model.bundle import Bundle, Precision
-from geoat_edge.model.tensorrt.builder import WORKSPACE_BYTES
+from geoat_edge.model.tensorrt.builder import WORKSPACE_BYTES, avoid_known_miscompiles
 from geoat_edge.model.tensorrt.engines import Compiler
 from geoat_edge.model.tensorrt.libraries import import_or_explain
 from geoat_export.comparison import EagerBackend
@@ -68,6 +68,7 @@ def compile_engine(model: GeoModel, bundle: Bundle, precision: Precision, timing
     )
     if not torch.cuda.is_available():
         raise ServiceError(f"PyTorch {torch.__version__} sees no GPU; Torch-TensorRT needs a CUDA build")
+    avoid_known_miscompiles()
     answer = bundle.known_answer()
     inputs = [torch.from_numpy(cases[:1]).cuda() for cases in (answer.logmel, answer.context)]
     try:

@@ -1,4 +1,7 @@
-"""The TensorRT back end, with NVIDIA's builder and a simulated GPU."""
+"""The node's code around TensorRT, with NVIDIA's parser and builder and a simulated GPU.
+
+ONNX Runtime plays each engine, so nothing here shows that a real one computes the right scores.
+"""
 
 import gc
 import sys
@@ -73,7 +76,7 @@ def use_unknown_operator(bundle, precision):
     return reseal(bundle)
 
 
-def test_an_engine_gives_the_scores_of_the_cpu(gpu, settings):
+def test_the_buffers_carry_each_window_in_and_its_own_scores_out(gpu, settings):
     tagger = load_tagger(settings("tensorrt"))
     assert tagger.backend.name == "tensorrt-fp16"
     assert_same_scores(tagger, load_tagger(settings("cpu")))
@@ -127,7 +130,39 @@ def test_a_damaged_timing_cache_is_replaced(gpu, builds, settings, bundle):
     cache = Engines(settings("auto"))
     cache.timing_cache.write_bytes(b"worn out" * 100)
     cache.build(bundle)
-    assert b"worn out" not in cache.timing_cache.read_bytes()
+    assert cache.timing_cache.read_bytes() == b"timings+"
+
+
+def test_a_build_starts_from_the_timings_of_the_one_before(gpu, builds, settings, bundle):
+    for _ in range(2):
+        Engines(settings("auto")).build(bundle)
+    assert [timings for _, timings in gpu.builds] == [b"timings", b"timings+"]
+
+
+@pytest.mark.parametrize(
+    ("capability", "version", "flags"),
+    [((11, 0), "10.13.3.9", "-mine -peep:fc_h_fusion=off"), ((8, 7), "10.3.0", "-mine")],
+)
+def test_thor_s_builder_is_told_not_to_fuse_projections(
+    gpu, builds, settings, bundle, monkeypatch, capability, version, flags
+):
+    monkeypatch.setenv("__LUNOWUD", "-mine")
+    monkeypatch.setattr(sys.modules["tensorrt"], "__version__", version)
+    gpu.capability = capability
+    for _ in range(2):
+        Engines(settings("auto")).build(bundle)
+    assert [given for given, _ in gpu.builds] == [flags, flags]
+
+
+def test_auto_takes_up_a_gpu_whose_driver_loads_late(gpu, builds, settings, tmp_path, monkeypatch):
+    (booting := tmp_path / "booting").touch()
+    monkeypatch.setenv("SIMULATED_NO_DRIVER_WHILE", str(booting))
+    monkeypatch.setattr(live, "PROBE_PAUSES_S", (0.05, 0.05))
+    with WatchedModel(settings("auto")) as model:
+        assert "cudaErrorNoDevice" in wait_until(model.faults)[0]
+        booting.unlink()
+        runs_on(model, "tensorrt-fp16")
+        assert model.faults() == []
 
 
 @pytest.mark.parametrize(("damage", "reason"), [("bits", "checksum"), ("unreadable", "not compatible")])
@@ -205,7 +240,8 @@ def test_a_long_build_delays_neither_windows_nor_updates_nor_shutdown(gpu, bundl
     InstalledModels(settings).install(bundle.folder)
 
     def builders():
-        return [child for child in psutil.Process().children() if str(tmp_path) in " ".join(child.cmdline())]
+        commands = (process.info["cmdline"] or [] for process in psutil.process_iter(["cmdline"]))
+        return [command for command in commands if str(tmp_path) in " ".join(command)]
 
     with WatchedModel(settings) as model:
         wait_until(builders)
@@ -238,13 +274,14 @@ def test_a_tensorrt_from_before_jetpack_6_1_is_refused(gpu, settings, monkeypatc
 def test_without_tensorrt_auto_is_healthy_and_tensorrt_says_what_to_install(settings):
     with WatchedModel(settings("auto")) as model:
         assert (model.tagger().backend.name, model.faults()) == ("cpu-fp32", [])
-    with pytest.raises(ServiceError, match="--system-site-packages"):
+    with pytest.raises(ServiceError, match="scripts/make-venv"):
         load_tagger(settings("tensorrt"))
 
 
 def test_the_simulated_engine_has_only_what_a_real_one_has(gpu):
     simulated, real = sys.modules["tensorrt"], sys.modules["tensorrt_rtx"]
     pairs = {
+        simulated.Config: real.IBuilderConfig,
         simulated.Runtime: real.Runtime,
         simulated.Engine: real.ICudaEngine,
         simulated.Context: real.IExecutionContext,

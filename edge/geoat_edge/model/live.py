@@ -3,8 +3,10 @@
 import ctypes
 import logging
 import threading
+import time
 
-from geoat_edge.core.errors import GeoatError, InputError
+from geoat_edge.core.backoff import Backoff
+from geoat_edge.core.errors import GeoatError, InputError, ServiceError
 from geoat_edge.core.faults import FaultRegister
 from geoat_edge.model.bundle import Bundle
 from geoat_edge.model.catalogue import ModelChoice, open_model
@@ -15,6 +17,7 @@ from geoat_edge.model.loading import choose_backend
 from geoat_edge.model.settings import ModelSettings
 from geoat_edge.model.tagger import Tagger
 from geoat_edge.model.tensorrt.engines import Engines
+from geoat_edge.model.tensorrt.libraries import probe_gpu
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +25,7 @@ UPDATE_FAULT = "model.update"
 POLL_S = 1.0
 STOP_S = 2.0  # a rollback may be downloading the starter, which must not hold up a shutdown
 RETRY_POLLS = 600  # between tries to load an update that failed
+PROBE_PAUSES_S = 5, 600  # the first and the longest, while there is no GPU
 
 
 class LiveModel:
@@ -32,6 +36,7 @@ class LiveModel:
         self._installed = InstalledModels(settings)
         self._stop = threading.Event()
         self._watcher = threading.Thread(target=self._watch, name="model", daemon=True)
+        self._probe_pauses, self._next_probe = Backoff(*PROBE_PAUSES_S), 0.0
         self._wanted: ModelChoice | None = None  # the last bundle that was tried, whether or not it loaded
         self._loaded: ModelChoice | None = None
 
@@ -66,6 +71,7 @@ class LiveModel:
         backend = choose_backend(bundle, self._settings, self._cpu_first, self._is_interrupted)
         self._tagger, self._loaded = Tagger(bundle, backend), choice
         self._faults.set(GPU_FAULT, None)
+        self._next_probe = 0
 
     def _cpu_first(self, bundle: Bundle, settings: ModelSettings) -> Failover:
         return Failover(load_cpu_backend(bundle, settings.threads), self._faults)
@@ -77,6 +83,7 @@ class LiveModel:
             polls += 1
             _release_freed_memory()
             if self._settings.model:
+                self._accelerate()
                 continue
             try:
                 self._follow_installs(retry=polls % RETRY_POLLS == 0)
@@ -96,7 +103,7 @@ class LiveModel:
 
     def _accelerate(self) -> None:
         failover = self._tagger.backend
-        if not isinstance(failover, Failover) or failover.tried:
+        if not isinstance(failover, Failover) or failover.tried or not self._has_gpu(failover):
             return
         try:
             engines = Engines(self._settings, self._is_interrupted)
@@ -106,6 +113,20 @@ class LiveModel:
         except Exception as error:  # NVIDIA's bindings raise plain built-in errors
             failover.report(error)
         failover.tried = True
+
+    def _has_gpu(self, failover: Failover) -> bool:
+        """Its driver may load after the node has started."""
+        if time.monotonic() < self._next_probe:
+            return False
+        try:
+            probe_gpu(self._is_interrupted)
+        except InterruptedError:
+            return False
+        except (ServiceError, OSError) as error:
+            failover.report(error)
+            self._next_probe = time.monotonic() + self._probe_pauses.next_s()
+            return False
+        return True
 
     def _is_interrupted(self) -> bool:
         """A build takes minutes, and must not delay a shutdown or a rollback."""

@@ -3,7 +3,6 @@
 import importlib
 import os
 import sys
-import warnings
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -23,8 +22,7 @@ def simulated_gpu():
     if has_tensorrt() or runtime.cudaGetDeviceCount()[0] == 0:
         pytest.skip("this machine has TensorRT or a GPU of its own")
     real_functions = dict(vars(runtime))
-    with pytest.MonkeyPatch.context() as patch, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*Timing cache operations are no-ops in TensorRT-RTX")
+    with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(MODULES)
         patch.setenv("PYTHONPATH", os.pathsep.join(map(str, [MODULES, REPOSITORY])))
         try:

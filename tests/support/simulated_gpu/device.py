@@ -2,7 +2,9 @@
 
 import ctypes
 import functools
+import os
 from collections import Counter
+from pathlib import Path
 from types import SimpleNamespace
 
 from cuda.bindings import runtime
@@ -13,6 +15,8 @@ SUCCESS = runtime.cudaError_t.cudaSuccess
 class Device:
     def __init__(self):
         self.name = b"Simulated GPU"
+        self.capability, self.found = (8, 6), None
+        self.builds = []  # the compiler's flags and the timing cache that each build began with
         self.faults = set()  # of "lost", "wrong", "overflow", "uncapturable" and "unreadable"
         self.calls = Counter()
         self.held = {}  # each live allocation, stream and graph, by address or handle
@@ -57,7 +61,12 @@ class Device:
         del self.held[int(handle)]
 
     def cudaGetDeviceProperties(self, device):
-        return SimpleNamespace(name=self.name, major=8, minor=6, multiProcessorCount=8)
+        if self.found is None:  # as CUDA does, it looks once in each process
+            self.found = not Path(os.environ.get("SIMULATED_NO_DRIVER_WHILE", "/nonexistent")).exists()
+        if not self.found:
+            return runtime.cudaError_t.cudaErrorNoDevice, None
+        major, minor = self.capability
+        return SimpleNamespace(name=self.name, major=major, minor=minor, multiProcessorCount=8)
 
     def cudaMallocHost(self, size):
         return self._allocate("host", size)

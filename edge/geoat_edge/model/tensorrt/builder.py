@@ -8,13 +8,22 @@ from pathlib import Path
 from geoat_edge.core.errors import ServiceError
 from geoat_edge.core.files import write_atomically
 from geoat_edge.core.processes import run_child
-from geoat_edge.model.tensorrt.libraries import import_tensorrt, trt_logger
+from geoat_edge.model.tensorrt.libraries import gpu_name, import_tensorrt, release_of, trt_logger
 
 # A Jetson's GPU shares its memory with the system, and the default is all of it.
 WORKSPACE_BYTES = 1 << 30
+COMPILER_FLAGS, NO_FUSION = "__LUNOWUD", "-peep:fc_h_fusion=off"
+
+
+def avoid_known_miscompiles() -> None:
+    """On Thor, fusing the q, k and v projections is reported to corrupt them (TensorRT-Edge-LLM #151)."""
+    flags = os.environ.get(COMPILER_FLAGS, "").split()
+    if release_of(import_tensorrt()) >= (10, 13) and "sm110" in gpu_name() and NO_FUSION not in flags:
+        os.environ[COMPILER_FLAGS] = " ".join([*flags, NO_FUSION])
 
 
 def build_engine(graph: Path, timing_cache: Path) -> bytes:
+    avoid_known_miscompiles()
     trt, logger = import_tensorrt(), trt_logger()
     builder = trt.Builder(logger)
     # Strong typing takes each layer's precision from the graph. TensorRT 11 knows no other way.

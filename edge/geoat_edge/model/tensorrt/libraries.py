@@ -3,10 +3,12 @@
 import functools
 import importlib
 import importlib.util
+import sys
 from collections.abc import Callable
 from typing import Any
 
 from geoat_edge.core.errors import ServiceError
+from geoat_edge.core.processes import run_child
 
 OLDEST_TENSORRT = (10, 3)
 
@@ -17,11 +19,15 @@ def has_tensorrt() -> bool:
 
 def import_tensorrt() -> Any:
     trt = import_or_explain(
-        "tensorrt", "install TensorRT; on a Jetson, make the venv with --system-site-packages"
+        "tensorrt", "install TensorRT; on a Jetson, make the environment with scripts/make-venv"
     )
-    if tuple(map(int, trt.__version__.split(".")[:2])) < OLDEST_TENSORRT:
+    if release_of(trt) < OLDEST_TENSORRT:
         raise ServiceError(f"TensorRT {trt.__version__} is too old: geoat needs 10.3 (JetPack 6.1) or later")
     return trt
+
+
+def release_of(trt: Any) -> tuple[int, ...]:
+    return tuple(map(int, trt.__version__.split(".")[:2]))
 
 
 def import_cuda() -> Any:
@@ -56,6 +62,19 @@ def gpu_name() -> str:
         raise ServiceError(f"no usable NVIDIA GPU: {error}") from None
     name = gpu.name.partition(b"\0")[0].decode()
     return f"{name} sm{gpu.major}{gpu.minor} x{gpu.multiProcessorCount}"
+
+
+def probe_gpu(interrupted: Callable[[], bool]) -> None:
+    """Raises if there is no usable GPU. It asks a child, since CUDA starts only once in a process."""
+    run_child(f"{__name__}:_probe", interrupted=interrupted)
+
+
+def _probe() -> None:
+    try:
+        import_tensorrt()
+        gpu_name()
+    except ServiceError as error:
+        sys.exit(str(error))
 
 
 @functools.cache

@@ -20,12 +20,38 @@ def __getattr__(name):
     return getattr(real, name)
 
 
+class TimingCache:
+    """TensorRT-RTX ignores timing caches. This one grows by a byte with each build."""
+
+    MAGIC = b"timings"
+
+    def __init__(self, content):
+        self.content = content or self.MAGIC
+
+    def serialize(self):
+        return self.content
+
+
+class Config:
+    def __init__(self, config):
+        self.real, self.timings = config, TimingCache(b"")
+        self.set_memory_pool_limit = config.set_memory_pool_limit
+
+    def create_timing_cache(self, serialized_timing_cache):
+        cache = TimingCache(serialized_timing_cache)
+        return cache if cache.content.startswith(cache.MAGIC) else None
+
+    def set_timing_cache(self, cache, ignore_mismatch):
+        self.timings = cache
+        return True
+
+
 class Builder(real.Builder):
     def create_builder_config(self):
         config = super().create_builder_config()
         config.num_compute_capabilities = 1
         config.set_compute_capability(real.ComputeCapability.SM86, 0)
-        return config
+        return Config(config)
 
     def build_serialized_network(self, network, config):
         print("a library's chatter on stdout")
@@ -33,7 +59,9 @@ class Builder(real.Builder):
             os.kill(os.getpid(), signal.SIGKILL)
         while os.environ.get("SIMULATED_BUILD") == "endless":
             time.sleep(1)
-        engine = super().build_serialized_network(network, config)
+        device.builds.append((os.environ.get("__LUNOWUD", ""), config.timings.content))
+        config.timings.content += b"+"
+        engine = super().build_serialized_network(network, config.real)
         return None if engine is None else _with_its_weights(Path(network.name))
 
 
