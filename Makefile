@@ -1,23 +1,34 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet
+# Many tests wait for sound or a broker, so there is one more process than there are cores.
+PYTEST := $(BIN)/pytest --numprocesses $$(($$(getconf _NPROCESSORS_ONLN) + 1)) --dist loadfile
 
 # PyTorch's default build brings gigabytes of CUDA libraries; for less, install its CPU build in .venv first.
 TORCH := torch==2.13.0
 # The tests compare our backbones with these. Their own pins conflict with transformers 5.
 REFERENCE_MODELS := panns-inference==0.1.1 msclap==1.3.4
 TEST_PACKAGES := mosquitto mosquitto-clients gpsd pulseaudio pulseaudio-utils libasound2-plugins libportaudio2 \
-	openssl git systemd strace time valgrind chromium influxdb
+	openssl git systemd strace time valgrind chromium firefox-esr influxdb \
+	qemu-user-static libc6-arm64-cross libstdc++6-arm64-cross
 
-.PHONY: demo test lint
+.PHONY: demo fleet test check lint
 
 demo: .venv/node-installed
 	$(BIN)/geoat-edge replay examples/street.flac --map examples/town.osm --track examples/bus.gpx \
 		--start 2027-01-02T08:15:30Z
 
+fleet: .venv/hub-installed
+	scripts/apt-install mosquitto
+	$(BIN)/python examples/fleet.py
+
 test: lint
 	scripts/apt-install $(TEST_PACKAGES)
-	$(BIN)/pytest
+	$(PYTEST)
+
+check: lint
+	scripts/apt-install $(TEST_PACKAGES)
+	$(PYTEST) -m 'not slow'
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check .
@@ -31,6 +42,10 @@ $(BIN)/pip:
 
 .venv/node-installed: pyproject.toml | $(BIN)/pip
 	$(PIP) --editable .
+	touch $@
+
+.venv/hub-installed: pyproject.toml | $(BIN)/pip
+	$(PIP) --editable '.[hub]'
 	touch $@
 
 .venv/dev-installed: pyproject.toml Makefile | $(BIN)/pip
