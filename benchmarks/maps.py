@@ -12,6 +12,7 @@ import json
 import math
 import multiprocessing
 import re
+import resource
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -86,7 +87,10 @@ def time_look_ups(look_up, copies):
 def geoat_build(extract, pack):
     from geoat_edge.maps.build import build_pack
 
-    return {"build": cpu_s(build_pack, extract, pack)[0], "build_mb": peak_mb()}
+    began = time.perf_counter()
+    build_pack(extract, pack)
+    clock, child = time.perf_counter() - began, resource.getrusage(resource.RUSAGE_CHILDREN)
+    return {"build": clock, "build_mb": peak_mb() + child.ru_maxrss / 1000}
 
 
 def geoat_look_ups(pack, copies):
@@ -127,7 +131,9 @@ def plain_map(extract, copies):
         found = tree.query(shapely.box(*square(lat, lon, 1000)), predicate="intersects")
         return {tag for index in found.tolist() for tag in tags[index]}
 
-    build, (tree, tags) = cpu_s(load)
+    began = time.perf_counter()
+    tree, tags = load()
+    build = time.perf_counter() - began
     return {"build": build, "build_mb": peak_mb()} | time_look_ups(look_up, copies)
 
 
@@ -222,7 +228,7 @@ def main():
                 f"GPX of {hours} h at 1 Hz", names, apart(geoat_track, track), apart(plain_track, track)
             )
     names = {
-        "build": "build, CPU s",
+        "build": "build, s by the clock",
         "build_mb": "build, peak MB",
         "median": "look-up, median ms",
         "slow": "look-up, 99th percentile ms",

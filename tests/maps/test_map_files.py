@@ -8,6 +8,8 @@ import sqlite3
 
 import pytest
 from filelock import FileLock
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from geoat_edge.core.errors import InputError
 from geoat_edge.maps import build, extract, map_file
@@ -126,6 +128,31 @@ def test_batches_merge_into_the_same_tiles(tmp_path, surroundings, monkeypatch):
     drawing.way(ring(0.05), landuse="forest")
     build_pack(drawing.save(tmp_path / "a.osm"), tmp_path / "out")
     assert look(surroundings(map=tmp_path / "out")).pairs == {"shop=bakery", "landuse=forest"}
+
+
+@pytest.mark.parametrize("mark", ['action="delete"', 'visible="false"'])
+def test_what_an_editor_deleted_does_not_count(tmp_path, surroundings, mark):
+    drawing = Drawing()
+    drawing.node(amenity="bench")
+    outline = drawing.way(ring(0.001))
+    gone = drawing.node(shop="bakery"), drawing.way(ring(0.001), railway="tram")
+    gone += (drawing.relation([outline], natural="water"),)
+    text = drawing.save(tmp_path / "a.osm").read_text()
+    for id in gone:
+        text = text.replace(f' id="{id}"', f' id="{id}" {mark}')
+    (tmp_path / "a.osm").write_text(text)
+    assert look(surroundings(map=tmp_path / "a.osm")).pairs == {"amenity=bench"}
+
+
+@settings(max_examples=5)
+@given(st.lists(st.text(st.sampled_from("a ,=%@xy\u00e4\u99c5\U0001f600\n"), min_size=1), min_size=3))
+def test_any_value_comes_through_the_listing_as_it_is(tmp_path_factory, values):
+    folder, drawing = tmp_path_factory.mktemp("values"), Drawing()
+    for value in values:
+        drawing.node(shop=value, name=f"a,amenity={value}")
+        drawing.way(ring(0.001), building=value)
+    build_pack(drawing.save(folder / "a.osm"), folder / "out")
+    assert set(Pack(folder / "out").pairs()) == {f"{key}={v}" for key in ("shop", "building") for v in values}
 
 
 def test_a_newer_pack_is_refused_with_the_reason(pack):

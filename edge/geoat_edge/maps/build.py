@@ -1,16 +1,19 @@
 """Builds a map pack from an extract, holding only a batch of features in memory."""
 
 import contextlib
+import gc
 import json
 import sqlite3
 import tempfile
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from pathlib import Path
 
 from geoat_edge.core.errors import InputError
 from geoat_edge.maps.cutting import cut
 from geoat_edge.maps.extract import Extract
+from geoat_edge.maps.features import Feature
 from geoat_edge.maps.grid import MAX_LATITUDE, Box, Cell, square
 from geoat_edge.maps.osm_pairs import LARGEST_SIDE_M, OSM_KEYS
 from geoat_edge.maps.pack import SCHEMA
@@ -24,12 +27,15 @@ def build_pack(source: Path, target: Path, on_progress: Callable[[int], None] = 
     """Writes `target` whole or not at all. A failing disk raises OSError, and a bad extract InputError."""
     with tempfile.TemporaryDirectory(prefix=".building-", dir=target.parent) as folder:
         draft = Path(folder, "pack")
+        gc.disable()  # it would search millions of new objects again and again, and they hold no cycles
         try:
             with contextlib.closing(sqlite3.connect(draft)) as database:
                 database.execute("ATTACH ? AS scratch", [str(Path(folder, "pieces"))])
                 _fill(database, source, on_progress)
         except sqlite3.Error as error:
             raise OSError(f"cannot write {target}: {error}") from None
+        finally:
+            gc.enable()
         draft.replace(target)
 
 
@@ -43,11 +49,22 @@ def _fill(database: sqlite3.Connection, source: Path, on_progress: Callable[[int
     """)
     extract = Extract(source)
     bounds, features, count = extract.bounds(), extract.features(), 0
-    while batch := list(islice(features, BATCH)):
-        pieces = ((*cell, tile.encode()) for cell, tile in cut(batch, _reach(bounds) if bounds else None))
-        database.executemany("INSERT INTO pieces VALUES (?, ?, ?)", pieces)
-        count += len(batch)
-        on_progress(count)
+    limits = _reach(bounds) if bounds else None
+
+    def pieces_of(batch: list[Feature]) -> list[tuple[int, int, bytes]]:
+        return [(*cell, tile.encode()) for cell, tile in cut(batch, limits)]
+
+    # shapely lets other threads run, so one batch is cut while the next is read.
+    with contextlib.closing(features), ThreadPoolExecutor(1) as cutter:
+        pieces = cutter.submit(pieces_of, [])
+        while True:
+            batch = list(islice(features, BATCH))
+            database.executemany("INSERT INTO pieces VALUES (?, ?, ?)", pieces.result())
+            if not batch:
+                break
+            pieces = cutter.submit(pieces_of, batch)
+            count += len(batch)
+            on_progress(count)
     tiles = 0
     for cell in database.execute("SELECT DISTINCT row, col FROM pieces ORDER BY row, col"):
         rows = database.execute("SELECT tile FROM pieces WHERE row = ? AND col = ?", cell)

@@ -1,11 +1,15 @@
 """Reads the features of an OpenStreetMap extract."""
 
+import bz2
 import contextlib
 import functools
-from collections.abc import Iterator
+import gzip
+from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
+from xml.parsers import expat
 
+import numpy as np
 import osmium
 
 from geoat_edge.core.errors import InputError
@@ -13,29 +17,29 @@ from geoat_edge.maps.features import (
     Feature,
     Point,
     broken_line,
-    closed_way_area_pairs,
     collection,
+    packed_line,
     point_shape,
     relation_area_pairs,
     stored_pairs,
 )
 from geoat_edge.maps.grid import Box
+from geoat_edge.maps.listing import UNLOCATED, Listing, pairs_of, way_nodes
 from geoat_edge.maps.osm_pairs import OSM_KEYS
 
 MAX_BYTES = 2_000_000_000
 _FORMATS = {".pbf": "pbf", ".osm": "osm", ".xml": "osm", ".gz": "osm.gz", ".bz2": "osm.bz2"}
+_XML_OPENERS: dict[str, Any] = {"osm": open, "osm.gz": gzip.open, "osm.bz2": bz2.open}
 
 
 class _Relation(NamedTuple):
     pairs: list[str]
     area_pairs: list[str]
     nodes: list[int]
-    ways: list[int]
+    ways: list[str]  # as the listing names them
 
 
 class Extract:
-    """Takes a pass for each kind of object, so the file need not be sorted."""
-
     def __init__(self, path: Path) -> None:
         if path.suffix.lower() not in _FORMATS:
             raise InputError(
@@ -47,8 +51,9 @@ class Extract:
             )
         self._path = path
         # Absolute, because osmium would hand a name such as `http:...` to curl.
-        self._file = osmium.io.File(str(path.absolute()), _FORMATS[path.suffix.lower()])
-        self._wkb = osmium.geom.WKBFactory()
+        self._address, self._format = str(path.absolute()), _FORMATS[path.suffix.lower()]
+        self._file = osmium.io.File(self._address, self._format)
+        self._ways = self._unlocated_ways = 0
 
     def bounds(self) -> Box | None:
         """The box that the extract says it was cut to."""
@@ -58,62 +63,77 @@ class Extract:
             return None
         return Box(box.bottom_left.lon, box.bottom_left.lat, box.top_right.lon, box.top_right.lat)
 
-    def features(self) -> Iterator[Feature]:
-        with self._reading():
-            relations = [_relation(relation) for relation in self._objects(osmium.osm.RELATION, _has_key())]
-            index = osmium.index.create_map("flex_mem")
-            locations = osmium.NodeLocationsForWays(index)
-            locations.ignore_errors()
-            for node in self._objects(osmium.osm.NODE, locations, _has_key()):
-                if (at := node.location).valid():
-                    yield Feature(stored_pairs(node.tags), point_shape((at.lon, at.lat)))
+    def features(self) -> Generator[Feature, None, None]:
+        with self._reading(), contextlib.closing(Listing(self._address, self._format)) as listing:
+            deleted = self._deleted()
+            found = self._objects(osmium.osm.RELATION, osmium.filter.KeyFilter(*OSM_KEYS))
+            relations = [_relation(relation) for relation in found if f"r{relation.id}" not in deleted]
             members = {way: b"" for relation in relations for way in relation.ways}
-            yield from self._ways(locations, members)
+            nodes = {node for relation in relations for node in relation.nodes}
+            places = dict(self._drawn_nodes) if min(nodes, default=0) < 0 else {}
+            for chunk in listing.chunks(node for node in nodes if node > 0):
+                places |= {int(at[0][1:]): (float(at[1]), float(at[2])) for at in chunk if at[0][0] == "m"}
+                lines = [line for line in chunk if line[0] not in deleted]
+                yield from _nodes([line for line in lines if line[0][0] == "n"])
+                yield from self._way_features([line for line in lines if line[0][0] == "w"], members)
+            if self._unlocated_ways > self._ways / 2:
+                raise InputError(
+                    f"most ways in {self._path} lack their nodes; export it again with the nodes"
+                )
             for relation in relations:
-                lines = [members[way] for way in relation.ways if members[way]]
-                points = [point_shape(at) for node in relation.nodes if (at := self._node(index, node))]
-                if lines or points:
-                    yield Feature(relation.pairs, collection(lines + points), relation.area_pairs)
+                shapes = [members[way] for way in relation.ways if members[way]]
+                shapes += [point_shape(places[node]) for node in relation.nodes if node in places]
+                if shapes:
+                    yield Feature(relation.pairs, collection(shapes), relation.area_pairs)
 
-    def _ways(self, locations: Any, members: dict[int, bytes]) -> Iterator[Feature]:
+    def _way_features(self, lines: list[list[str]], members: dict[str, bytes]) -> Iterator[Feature]:
         """Also fills in the shapes of `members`."""
-        ways = unlocated = 0
-        for way in self._objects(osmium.osm.WAY, locations):
-            pairs, is_member = stored_pairs(way.tags), way.id in members
-            if not (pairs or is_member):
-                continue
-            try:
-                shape, closed = bytes.fromhex(self._wkb.create_linestring(way)), way.is_closed()
-            except (osmium.InvalidLocationError, RuntimeError):  # nodes are missing, or only one is left
-                points = [
-                    (node.lon, node.lat) if node.location.valid() else self._drawn_node(node.ref)
-                    for node in way.nodes
-                ]
-                shape, closed = broken_line(points), len(points) > 1 and way.is_closed()
-                unlocated += not any(points)
-            ways += 1
-            if is_member:
-                members[way.id] = shape
-            if pairs:
-                yield Feature(pairs, shape, closed_way_area_pairs(way.tags, pairs) if closed else ())
-        if unlocated > ways / 2:
-            raise InputError(f"most ways in {self._path} lack their nodes; export it again with the nodes")
+        ways = [(name, pairs_of(values), nodes) for name, values, nodes in lines]
+        ways = [way for way in ways if (way[1].stored or way[0] in members) and way[2] != "N"]
+        if not ways:
+            return
+        self._ways += len(ways)
+        rows = way_nodes([nodes for _, _, nodes in ways])
+        counts = np.array([nodes.count(",") + 1 for _, _, nodes in ways])
+        ends = counts.cumsum()
+        starts = ends - counts
+        is_whole = (counts > 1) & (np.maximum.reduceat(rows[:, 1], starts) < UNLOCATED)
+        is_closed = (counts > 1) & (rows[starts, 0] == rows[ends - 1, 0])
+        packed = rows[:, 1:].astype("<f8").tobytes()
+        facts = starts.tolist(), ends.tolist(), is_whole.tolist(), is_closed.tolist()
+        for (name, pairs, _), start, end, whole, closed in zip(ways, *facts, strict=True):
+            shape = packed_line(packed[16 * start : 16 * end]) if whole else self._broken(rows[start:end])
+            if name in members:
+                members[name] = shape
+            if pairs.stored:
+                yield Feature(pairs.stored, shape, pairs.if_closed if closed else ())
 
-    def _node(self, index: Any, node: int) -> Point | None:
-        if node < 0:
-            return self._drawn_node(node)
-        try:
-            location = index.get(node)
-        except KeyError:
-            return None
-        return (location.lon, location.lat) if location.valid() else None
+    def _broken(self, rows: np.ndarray) -> bytes:
+        points = [
+            (lon, lat) if lon < UNLOCATED else self._drawn_nodes.get(node) if node < 0 else None
+            for node, lon, lat in rows.tolist()
+        ]
+        self._unlocated_ways += not any(points)
+        return broken_line(points)
 
-    def _drawn_node(self, node: int) -> Point | None:
-        """Editors give new nodes negative ids, which osmium's index does not hold."""
-        return self._drawn_nodes.get(node) if node < 0 else None
+    def _deleted(self) -> set[str]:
+        """An editor's file keeps what was deleted, and marks it with an attribute that osmium ignores."""
+        deleted = set()
+
+        def note(kind: str, attributes: dict[str, str]) -> None:
+            if attributes.get("action") == "delete" or attributes.get("visible") == "false":
+                deleted.add(kind[0] + attributes.get("id", ""))
+
+        if opener := _XML_OPENERS.get(self._format):
+            parser = expat.ParserCreate()
+            parser.StartElementHandler = note
+            with opener(self._path, "rb") as file:
+                parser.ParseFile(file)
+        return deleted
 
     @functools.cached_property
     def _drawn_nodes(self) -> dict[int, Point]:
+        """Editors give new nodes negative ids, which osmium's index does not hold."""
         nodes = self._objects(osmium.osm.NODE)
         return {node.id: (node.lon, node.lat) for node in nodes if node.id < 0 and node.location.valid()}
 
@@ -125,12 +145,16 @@ class Extract:
     def _reading(self) -> Iterator[None]:
         try:
             yield
-        except (RuntimeError, ValueError, osmium.InvalidLocationError) as error:
+        except (RuntimeError, ValueError, EOFError, expat.ExpatError, osmium.InvalidLocationError) as error:
             raise InputError(f"{self._path} is not a readable OpenStreetMap extract: {error}") from None
 
 
-def _has_key() -> Any:
-    return osmium.filter.KeyFilter(*OSM_KEYS)
+def _nodes(lines: list[list[str]]) -> list[Feature]:
+    return [
+        Feature(pairs_of(values).stored, point_shape((float(lon[1:]), float(lat[1:]))))
+        for _, values, lon, lat in lines
+        if lon != "x"
+    ]
 
 
 def _relation(relation: Any) -> _Relation:
@@ -140,5 +164,5 @@ def _relation(relation: Any) -> _Relation:
         pairs,
         relation_area_pairs(relation.tags, pairs),
         nodes=[ref for kind, ref in members if kind == "n"],
-        ways=[ref for kind, ref in members if kind == "w"],
+        ways=[f"w{ref}" for kind, ref in members if kind == "w"],
     )

@@ -33,7 +33,7 @@ class OsmValues(Protocol):
 
 
 class Feature(NamedTuple):
-    """Shapes are WKB, which osmium writes and shapely reads in bulk."""
+    """Shapes are WKB, which shapely reads in bulk."""
 
     pairs: Sequence[str]
     shape: bytes
@@ -75,5 +75,10 @@ def collection(shapes: Sequence[bytes]) -> bytes:
     return shapes[0] if len(shapes) == 1 else _HEADER.pack(1, _COLLECTION, len(shapes)) + b"".join(shapes)
 
 
+def packed_line(coordinates: bytes) -> bytes:
+    """From little-endian doubles, two for each point."""
+    return _HEADER.pack(1, _LINE, len(coordinates) // 16) + coordinates
+
+
 def _line(points: list[Point]) -> bytes:
-    return _HEADER.pack(1, _LINE, len(points)) + struct.pack(f"<{2 * len(points)}d", *chain(*points))
+    return packed_line(struct.pack(f"<{2 * len(points)}d", *chain(*points)))
