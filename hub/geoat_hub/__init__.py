@@ -1,0 +1,1 @@
+"""The hub: keeps a fleet's records, and shows them."""
