@@ -72,6 +72,7 @@ def test_a_pipe_gets_json_lines_also_after_a_broker_restart(start_broker, publis
     assert watch.wait(30) == 0
     last = json.loads(output.read_text().splitlines()[-1])
     assert (last["node"], last["LAeq"], last["faults"]) == ("pole-17", -41.2, ["offline"])
+    assert last["model"] == record(0).model
     assert json.loads(edge("watch", "--seconds=2", *broker.flags).stdout)["faults"] == ["offline"]
 
 
@@ -83,7 +84,16 @@ def test_a_terminal_gets_a_table_that_a_node_cannot_steer(broker, publisher_for,
     watch = stack.enter_context(subprocess.Popen([*WATCH, *broker.flags], stdout=terminal, env=env))
     stack.callback(watch.kill)
     drawn = bytearray()
-    wanted = [b"LAST SEEN", b"pole-17", b"s ago", b"-41.2 dBFS", b"Tram 0.91", b"[bold]no  ]0;title"]
+    wanted = [
+        b"LAST SEEN",
+        b"pole-17",
+        b"0.1.0",
+        b"starter-1a2b3c4d",
+        b"s ago",
+        b"-41.2 dBFS",
+        b"Tram 0.91",
+        b"[bold]no  ]0;title",
+    ]
     with publisher_for(broker) as publisher:
         publisher.take_health(health(faults=["[bold]no \x1b]0;title"]))
 

@@ -65,6 +65,8 @@ def _screen(feed: Feed, most_rows: int | None = None) -> Group:
     rows = feed.fleet.rows(now)
     table = Table(
         Column("NODE", overflow="fold", max_width=24),
+        Column("VERSION", overflow="fold", max_width=12),
+        Column("MODEL", overflow="fold", max_width=20),
         Column("LAST SEEN", justify="right", no_wrap=True),
         Column("LAeq", justify="right", no_wrap=True),
         Column("TAGS", ratio=2),
@@ -76,6 +78,8 @@ def _screen(feed: Feed, most_rows: int | None = None) -> Group:
     for row in rows[:most_rows]:
         cells = (
             row.node,
+            row.version or "-",
+            row.model or "-",
             _age((now - row.last_seen).total_seconds()) if row.last_seen else "-",
             f"{row.LAeq:.1f} {row.unit}" if row.unit else "-",
             ", ".join(f"{tag.label} {tag.score:.2f}" for tag in row.tags) or "-",

@@ -25,6 +25,8 @@ class Row(Message):
     unit: LevelUnit | None
     tags: list[Tag]
     faults: list[str]
+    version: str | None
+    model: str | None
 
 
 @dataclass
@@ -105,6 +107,8 @@ class Fleet:
                     unit=node.record.level.unit if node.record else None,
                     tags=node.record.tags if node.record else [],
                     faults=node.faults(now),
+                    version=node.health.version if node.health else None,
+                    model=source.model if (source := node.health or node.record) else None,
                 )
                 for name, node in self._nodes.items()
             ]
