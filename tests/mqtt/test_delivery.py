@@ -199,7 +199,8 @@ def test_reconnecting_leaks_no_threads_or_sockets(broker, publisher_for):
             broker.restart()
             publisher.send(record(number))
             assert publisher.drain(30) == 0
-        assert usage()[0] <= before[0] + 2 and usage()[1] <= before[1] + 5
+        # The outbox and its log, the connection, the pair that wakes it, and the claim on its id.
+        assert usage()[0] <= before[0] + 2 and usage()[1] <= before[1] + 6
     wait_until(lambda: all(now <= then for now, then in zip(usage(), before, strict=True)))
 
 

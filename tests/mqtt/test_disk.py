@@ -244,7 +244,9 @@ def test_without_disk_or_broker_memory_is_bounded_and_drops_are_counted(
 
 
 @pytest.mark.parametrize("offset", [0, 40_000])
-def test_a_corrupt_outbox_is_set_aside_and_publishing_goes_on(broker, publisher_for, queue_offline, offset):
+def test_a_corrupt_outbox_is_set_aside_and_what_can_be_read_is_sent(
+    broker, publisher_for, queue_offline, offset
+):
     inbox, path = broker.subscribe(), queue_offline(range(200))
     with path.open("r+b") as file:
         file.seek(offset)
@@ -255,7 +257,8 @@ def test_a_corrupt_outbox_is_set_aside_and_publishing_goes_on(broker, publisher_
         publisher.send(record(200))
         assert publisher.drain(30) == 0
         wait_durable(publisher)
-    wait_until(lambda: record(200).id in inbox.ids())
+    wait_until(lambda: {record(199).id, record(200).id} <= set(inbox.ids()))
+    assert len(set(inbox.ids())) >= 201 - 18  # the damage touches up to 9 pages, of 2 records each
     assert damaged in [aside.read_bytes() for aside in path.parent.glob("outbox.sqlite.corrupt-*")]
 
 

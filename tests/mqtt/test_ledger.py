@@ -3,8 +3,24 @@ from hypothesis import strategies as st
 
 from geoat_edge.mqtt.connection import Outgoing
 from geoat_edge.mqtt.ledger import Ledger
+from geoat_edge.mqtt.priority import priority_of
 
-STEPS = ["add", "add ahead", "take", "take", "accept", "refuse", "retry", "rewind", "begin", "commit", "read"]
+TOPICS = {"add alert": "geoat/a/alerts", "add bulk": "geoat/a/clips"}
+STEPS = [
+    "add",
+    "add ahead",
+    "add alert",
+    "add bulk",
+    "take",
+    "take",
+    "accept",
+    "refuse",
+    "retry",
+    "rewind",
+    "begin",
+    "commit",
+    "read",
+]
 
 
 class Rig:
@@ -17,8 +33,10 @@ class Rig:
     def step(self, name):
         ledger = self.ledger
         if name.startswith("add"):
-            self.added += len(ledger.add([Outgoing("t", b"x")], ahead=name == "add ahead"))
-        elif name == "take" and (entry := ledger.take(disk_answers=True)):
+            self.added += len(
+                ledger.add([Outgoing(TOPICS.get(name, "geoat/a/windows"), b"x")], ahead=name == "add ahead")
+            )
+        elif name == "take" and (entry := ledger.take(disk_answers=True, bulk=True)):
             self.in_flight.append(entry)
         elif name == "accept" and self.in_flight:
             self.accepted.append(self.in_flight.pop(0).key)
@@ -38,8 +56,13 @@ class Rig:
             self.disk = {key: entry for key, entry in self.disk.items() if key not in removed}
             self.disk |= {entry.key: entry for entry in added}
             ledger.was_committed(added, removed, [], len(self.disk))
-        elif name == "read" and not self.writing and not ledger.read_all:
-            ledger.was_read([self.disk[key] for key in sorted(self.disk) if key > ledger.read_up_to][:3])
+        elif name == "read" and not self.writing:
+            for priority, lane in ledger.lanes.items():
+                rows = [self.disk[key] for key in sorted(self.disk) if key > lane.read_up_to]
+                if not lane.read_all:
+                    ledger.was_read(
+                        lane, [row for row in rows if priority_of(row.message.topic) == priority][:3]
+                    )
 
 
 @settings(max_examples=300)

@@ -3,6 +3,8 @@
 import contextlib
 import logging
 import socket
+import ssl
+import subprocess
 from urllib.parse import quote
 
 import pytest
@@ -48,6 +50,35 @@ def test_an_untrusted_certificate_is_named_and_a_new_ca_is_taken_up(start_broker
         assert " as geoat-" not in broker.log
         (broker.folder / "ca.crt").replace(tmp_path / "ca.crt")
         assert publisher.drain(30) == 0
+
+
+def test_a_ca_made_as_mosquittos_manual_says_is_trusted_and_still_verified(
+    start_broker, settings_for, monkeypatch
+):
+    def strict_as_in_python_3_13(**options):
+        context = default_context(**options)
+        context.verify_flags |= ssl.VERIFY_X509_STRICT
+        return context
+
+    default_context = ssl.create_default_context
+    monkeypatch.setattr(ssl, "create_default_context", strict_as_in_python_3_13)
+    broker, other = start_broker(tls=True), start_broker("other", tls=True)
+    broker.stop()
+    for command in (
+        "req -new -x509 -days 2 -nodes -extensions v3_ca -keyout ca.key -out ca.crt -subj /CN=ca",
+        "req -new -key server.key -out server.csr -subj /CN=localhost",
+        "x509 -req -in server.csr -CA ca.crt -CAkey ca.key -CAcreateserial -out server.crt -days 2",
+    ):
+        subprocess.run(["openssl", *command.split()], cwd=broker.folder, check=True, capture_output=True)
+    broker.start()
+    by_name = {"mqtt": f"mqtts://localhost:{broker.port}"}
+    strict = strict_as_in_python_3_13(cafile=broker.folder / "ca.crt")
+    with socket.create_connection(("127.0.0.1", broker.port)) as link, pytest.raises(ssl.SSLError):
+        strict.wrap_socket(link, server_hostname="localhost")
+    assert "accepts this node" in check_broker(settings_for(broker, **by_name))
+    for wrong in ({}, by_name | {"mqtt_ca": other.folder / "ca.crt"}):
+        with pytest.raises(ServiceError, match="certificate is not trusted"):
+            check_broker(settings_for(broker, **wrong))
 
 
 def test_each_failed_handshake_names_its_cause(start_broker, settings_for):
@@ -142,12 +173,15 @@ def test_a_bad_file_stops_the_start(start_broker, publisher_for, tmp_path, setti
         (" Broker.lan:1884 ", "mqtt://broker.lan:1884"),
         ("MQTTS://broker/", "mqtts://broker:8883"),
         ("[::1]:1884", "mqtt://[::1]:1884"),
+        ("tcp://broker", "mqtt://broker:1883"),
+        ("ssl://broker:443", "mqtts://broker:443"),
         ("ws://broker", "ws://broker:80/mqtt"),
         ("wss://u:p@broker/in?token=secret", "wss://broker:443/in"),
     ],
 )
 def test_urls_as_people_type_them(typed, meant):
     assert str(parse_broker(typed)) == meant
+    assert "secret" not in repr(parse_broker(typed))
 
 
 @pytest.mark.parametrize(

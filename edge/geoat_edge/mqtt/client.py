@@ -10,6 +10,7 @@ from collections import deque
 from geoat_edge.core.backoff import Backoff
 from geoat_edge.core.errors import GeoatError
 from geoat_edge.core.faults import FaultRegister
+from geoat_edge.mqtt.client_ids import claim
 from geoat_edge.mqtt.connection import Closed, Connection, Outgoing
 from geoat_edge.mqtt.credentials import login, tls_context
 from geoat_edge.mqtt.outbox import Outbox
@@ -51,6 +52,7 @@ class Client:
         self._sender, self._subscriptions = Sender(outbox, faults), Subscriptions(self.wake, faults)
         self._evictions: deque[float] = deque(maxlen=3)
         self._opened: Connection | None = None
+        self._claim: socket.socket | None = None
         self._woken, self._waker = socket.socketpair()
         self._woken.setblocking(False)
         self._waker.setblocking(False)
@@ -61,6 +63,7 @@ class Client:
             self.post(Outgoing(status_topic, b"online", retain=True))
 
     def __enter__(self) -> "Client":
+        self._claim = claim(self._settings, self._id)
         self._thread.start()
         return self
 
@@ -69,6 +72,8 @@ class Client:
         self.wake()
         self._thread.join(FAREWELL_S + 0.1 if self.connected else 0.1)
         self._subscriptions.close()
+        if self._claim:
+            self._claim.close()
 
     def connect_now(self) -> None:
         """Before entering, for a caller to whom a first connection that fails is an error."""
@@ -122,6 +127,7 @@ class Client:
         try:
             if not self._stop.is_set():
                 log.info("connected to %s", connection.broker)
+                self._claim = self._claim or claim(self._settings, self._id)
                 self._sender.begin(connection)
                 self._subscriptions.begin()
                 self._faults.set("broker.connection", None)
@@ -131,8 +137,8 @@ class Client:
                     self._listen(connection, IDLE_WAKE_S)
                     self._report_evictions()
                 said_farewell = self._say_farewell(connection)
-        except Closed:
-            if not self._sender.explain_hang_up() and time.monotonic() - began < STEADY_AFTER_S:
+        except Closed as closed:
+            if not self._sender.explain_hang_up(closed.reason) and time.monotonic() - began < STEADY_AFTER_S:
                 self._evictions.append(time.monotonic())
             raise
         finally:
@@ -145,7 +151,7 @@ class Client:
         self._sender.send(connection)
 
     def _listen(self, connection: Connection, timeout_s: float) -> None:
-        traffic = connection.exchange(timeout_s, self._woken)
+        traffic = connection.exchange(min(timeout_s, self._sender.wait_s()), self._woken)
         with contextlib.suppress(BlockingIOError):
             self._woken.recv(4096)
         self._subscriptions.hear(traffic)

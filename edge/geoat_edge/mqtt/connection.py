@@ -31,16 +31,25 @@ MOST_UNACKNOWLEDGED = 10_000
 NEVER_EXPIRES = 0xFFFF_FFFF
 LARGEST_PACKET = 268_435_455
 
-CREDENTIALS_ADVICE = "check --mqtt-user, the password and the client certificate"
+CREDENTIALS_ADVICE = "check --mqtt-user, the password, the client certificate and --mqtt-client-id"
 ADVICE = {
     "Bad user name or password": CREDENTIALS_ADVICE,
     "Not authorized": CREDENTIALS_ADVICE,
+    "Client identifier not valid": "give the id that its policy allows in --mqtt-client-id",
     "Unsupported protocol version": "for a broker without MQTT 5, give --mqtt-version 3.1.1",
 }
 
 
 class Closed(ServiceError):
     """The broker ended the connection, as opposed to falling silent."""
+
+    def __init__(self, text: str, reason: str = "") -> None:
+        super().__init__(text)
+        self.reason = reason
+
+
+class Unwelcome(ServiceError):
+    """The broker was reached, but it refused this client or hung up on it."""
 
 
 class Outgoing(NamedTuple):
@@ -83,10 +92,22 @@ class Connection:
     ) -> None:
         self.broker = chosen_broker(settings)
         self._traffic = Traffic([], [])
-        self._verdict: ReasonCode | None = None
-        self._farewell = ""
         self.most_in_flight = 20
         self.largest_packet = LARGEST_PACKET
+        self.retains = not settings.mqtt_no_retain
+        try:
+            self._start(settings, client_id, will, persistent)
+        except Unwelcome:
+            if str(self._verdict) != "Retain not supported":
+                raise
+            self.retains = False
+            self._start(settings, client_id, will, persistent)
+
+    def _start(
+        self, settings: BrokerSettings, client_id: str, will: Outgoing | None, persistent: bool
+    ) -> None:
+        self._verdict: ReasonCode | None = None
+        self._farewell = ""
         self._client = self._make_client(settings, client_id, will, persistent)
         try:
             self._open(persistent)
@@ -95,7 +116,7 @@ class Connection:
             raise
 
     def publish(self, message: Outgoing) -> int:
-        return self._client.publish(message.topic, message.payload, qos=1, retain=message.retain).mid
+        return self._client.publish(message.topic, message.payload, 1, message.retain and self.retains).mid
 
     def subscribe(self, topics: Sequence[str], qos: int) -> int:
         return self._client.subscribe([(topic, qos) for topic in topics])[1] or 0
@@ -106,7 +127,8 @@ class Connection:
     def exchange(self, timeout_s: float, wake: socket.socket | None = None) -> Traffic:
         """Wait until the broker speaks or `wake` is readable. Raises once the connection is gone."""
         if (link := self._client.socket()) is None:
-            raise Closed(f"{self.broker} closed the connection{self._farewell}")
+            why = f" ({self._farewell})" if self._farewell else ""
+            raise Closed(f"{self.broker} closed the connection{why}", self._farewell)
         poll = select.poll()
         poll.register(link, select.POLLIN | (select.POLLOUT if self._client.want_write() else 0))
         if wake:
@@ -153,7 +175,7 @@ class Connection:
         if self.broker.websockets:
             client.ws_set_options(self.broker.resource)
         if will:
-            client.will_set(will.topic, will.payload, qos=1, retain=will.retain)
+            client.will_set(will.topic, will.payload, qos=1, retain=will.retain and self.retains)
         client.on_connect = self._on_connect
         client.on_disconnect = self._on_disconnect
         client.on_publish = lambda _c, _u, packet, code, _p: self._traffic.answers.append((packet, code))
@@ -179,10 +201,11 @@ class Connection:
                     raise TimeoutError
                 self.exchange(left)
         except (OSError, ValueError, MQTTException, Closed) as error:
-            raise ServiceError(f"cannot connect to {self.broker}: {self._explain(error)}") from None
+            kind = Unwelcome if isinstance(error, Closed) else ServiceError
+            raise kind(f"cannot connect to {self.broker}: {self._explain(error)}") from None
         if self._verdict.is_failure:
             advice = ADVICE.get(str(self._verdict), "see the broker's log")
-            raise ServiceError(f"{self.broker} refused the connection ({self._verdict}); {advice}")
+            raise Unwelcome(f"{self.broker} refused the connection ({self._verdict}); {advice}")
 
     def _explain(self, error: Exception) -> str:
         if isinstance(error, ssl.SSLCertVerificationError):
@@ -199,6 +222,10 @@ class Connection:
         if isinstance(error, OSError) and not isinstance(error, ConnectionError | ssl.SSLError):
             return f"{error.strerror or error}; check the network"
         also = "whether it wants --mqtt-cert" if self.broker.tls else "whether it wants TLS"
+        if self._client.protocol != paho.MQTTv5 and self.retains:
+            also += " or --mqtt-no-retain"
+        if self.broker.scheme == "mqtts" and self.broker.port == 443:
+            also += " or --mqtt-alpn"
         return f"it broke off the handshake; check that the port speaks {self.broker.scheme}://, and {also}"
 
     def _on_connect(self, _client: Any, _data: Any, _flags: Any, verdict: ReasonCode, limits: Any) -> None:
@@ -206,7 +233,8 @@ class Connection:
         if self._client.protocol == paho.MQTTv5:
             self.most_in_flight = min(getattr(limits, "ReceiveMaximum", MOST_IN_FLIGHT), MOST_IN_FLIGHT)
             self.largest_packet = getattr(limits, "MaximumPacketSize", LARGEST_PACKET)
+            self.retains = self.retains and bool(getattr(limits, "RetainAvailable", True))
 
     def _on_disconnect(self, _client: Any, _data: Any, flags: Any, reason: ReasonCode, _more: Any) -> None:
         if flags.is_disconnect_packet_from_server and reason.is_failure:
-            self._farewell = f" ({reason})"
+            self._farewell = str(reason)

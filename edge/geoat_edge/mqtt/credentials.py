@@ -56,6 +56,11 @@ def tls_context(settings: BrokerSettings) -> ssl.SSLContext | None:
     except OSError as error:
         reason = "it holds no PEM certificate" if isinstance(error, ssl.SSLError) else error.strerror
         raise UsageError(f"cannot use --mqtt-ca {settings.mqtt_ca}: {reason}") from None
+    # Python 3.13 adds RFC 5280's formalities, which a CA made as mosquitto's manual says does not meet.
+    # Signatures, dates, CA constraints and the host name are verified without them.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    if settings.mqtt_alpn:
+        context.set_alpn_protocols([settings.mqtt_alpn])
     if settings.mqtt_cert:
         try:
             # Without a password, OpenSSL would prompt for that of an encrypted key.

@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterable, Sequence
 from geoat_edge.core.faults import FaultRegister
 from geoat_edge.mqtt.connection import Outgoing
 from geoat_edge.mqtt.ledger import Ledger
+from geoat_edge.mqtt.priority import Priority
 from geoat_edge.mqtt.store import Entry, Store, is_corruption
 
 log = logging.getLogger(__name__)
@@ -55,7 +56,7 @@ class Outbox:
         if unsaved := len(self._ledger.unsaved):
             log.error("%d messages are lost: neither the broker nor the disk took them", unsaved)
 
-    def put(self, messages: Sequence[Outgoing], ahead: bool) -> bool:
+    def put(self, messages: Sequence[Outgoing], ahead: bool = False) -> bool:
         """True once all are on disk or acknowledged; False if they wait in memory for now."""
         with self._changed:
             if self._disk_problem():
@@ -70,9 +71,9 @@ class Outbox:
             self._changed.wait_for(lambda: safe() or self._disk_fault, COMMIT_WAIT_S - self._busy_s())
             return safe()
 
-    def take(self) -> Entry | None:
+    def take(self, bulk: bool) -> Entry | None:
         with self._changed:
-            entry = self._ledger.take(disk_answers=self._busy_s() < HUNG_AFTER_S)
+            entry = self._ledger.take(disk_answers=self._busy_s() < HUNG_AFTER_S, bulk=bulk)
             if self._read_is_due() or len(self._ledger.undeleted) >= MOST_UNDELETED:
                 self._changed.notify_all()
             return entry
@@ -88,7 +89,7 @@ class Outbox:
         with self._changed:
             self._ledger.give_back(entries)
 
-    def release(self, keys: Iterable[int]) -> None:
+    def release(self, keys: set[int]) -> None:
         """Offer these again, once they have been read anew."""
         with self._changed:
             self._ledger.release(keys)
@@ -121,7 +122,13 @@ class Outbox:
         return problem
 
     def _read_is_due(self) -> bool:
-        return not self._ledger.read_all and len(self._ledger.backlog) < READ_AHEAD // 2
+        return self._lane_to_read() is not None
+
+    def _lane_to_read(self) -> Priority | None:
+        for priority, lane in self._ledger.lanes.items():
+            if not lane.read_all and len(lane.line) < (1 if priority == Priority.BULK else READ_AHEAD // 2):
+                return priority
+        return None
 
     def _commit_is_due(self) -> bool:
         urgent = self._ledger.unsaved or len(self._ledger.undeleted) >= MOST_UNDELETED
@@ -138,7 +145,8 @@ class Outbox:
                 self._busy_since = time.monotonic()
             if commit or closing:
                 self._attempt(self._commit)
-                self.counted.set()
+                if self._next_commit:  # or a corrupt file is about to be taken over
+                    self.counted.set()
             if read and not closing:
                 self._attempt(self._read)
             self._on_ready()
@@ -150,7 +158,8 @@ class Outbox:
             with self._changed:
                 if another_file:
                     self._ledger.change_file(self._store.count)
-                self._ledger.read_all = False
+                for lane in self._ledger.lanes.values():
+                    lane.read_all = False
         with self._changed:
             added, removed = list(self._ledger.unsaved.values()), list(self._ledger.undeleted)
         pushed_out = self._store.commit(added, removed)
@@ -164,14 +173,16 @@ class Outbox:
 
     def _read(self) -> None:
         with self._changed:
-            after_key = self._ledger.read_up_to
-        entries = []
+            if (priority := self._lane_to_read()) is None:
+                return
+            lane = self._ledger.lanes[priority]
+            after_key, entries = lane.read_up_to, []
         try:
-            entries = self._store.read(after_key, READ_AHEAD)
+            entries = self._store.read(priority, after_key, READ_AHEAD)
         finally:
             with self._changed:
-                if after_key == self._ledger.read_up_to:
-                    self._ledger.was_read(entries)
+                if after_key == lane.read_up_to:
+                    self._ledger.was_read(lane, entries)
 
     def _attempt(self, work: Callable[[], None]) -> None:
         try:
@@ -191,7 +202,10 @@ class Outbox:
         """True if a new file can be started at once, which a card that corrupts every file must not get."""
         with contextlib.suppress(OSError):
             aside = self._store.set_aside()
-            self._faults.set("outbox.corrupt", f"the outbox was corrupt ({error}) and is kept as {aside}")
+            self._faults.set(
+                "outbox.corrupt",
+                f"the outbox was corrupt ({error}); what can be read is sent, and it is kept as {aside}",
+            )
             first, self._was_corrupt = not self._was_corrupt, True
             self._next_commit = 0
             return first

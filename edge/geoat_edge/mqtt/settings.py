@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from typing import Annotated, Literal
 from urllib.parse import unquote, urlsplit
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from geoat_edge.core.secret import Secret
 from geoat_edge.core.settings import NodeSettings, Settings, Shown, UserPath
 
 DEFAULT_PORTS = {"mqtt": 1883, "mqtts": 8883, "ws": 80, "wss": 443}
+# As Telegraf, Paho and others spell them.
+OTHER_SPELLINGS = {"tcp": "mqtt", "ssl": "mqtts", "tls": "mqtts", "mqtt+ssl": "mqtts"}
 HOST_PATTERN = r"[\w-]{1,63}(\.[\w-]{1,63})*\.?|[0-9a-f]*:[0-9a-f:.]+(%\w+)?"
 
 
@@ -51,6 +53,7 @@ def parse_broker(value: object) -> Broker | None:
         url = urlsplit(text if "://" in text else f"mqtt://{text}")
     except ValueError:
         raise ValueError("expected HOST, HOST:PORT or a URL such as mqtts://HOST:8883") from None
+    url = url._replace(scheme=OTHER_SPELLINGS.get(url.scheme, url.scheme))
     if url.scheme not in DEFAULT_PORTS:
         raise ValueError("the URL must start with mqtt://, mqtts://, ws:// or wss://")
     if "@" in url.path + url.query + url.fragment:
@@ -97,13 +100,34 @@ class BrokerSettings(Settings):
     mqtt_version: Annotated[Literal["5", "3.1.1"], BeforeValidator(str), Shown("5|3.1.1")] = Field(
         default="5", description="Under 3.1.1 a message that the broker denies is lost unnoticed."
     )
+    mqtt_client_id: Annotated[str | None, Shown("ID")] = Field(
+        default=None,
+        description="For a broker whose policy pins the client id.  [default: geoat-NODE on a node]",
+    )
+    mqtt_alpn: Annotated[str | None, Shown("PROTOCOL")] = Field(
+        default=None, description="The TLS application protocol, such as x-amzn-mqtt-ca for AWS on port 443."
+    )
+    mqtt_no_retain: bool = Field(
+        default=False, description="Retain nothing, for a broker that forbids it and does not say so."
+    )
+
+    @field_validator("mqtt_client_id", "mqtt_alpn")
+    @classmethod
+    def _is_a_short_name(cls, name: str | None, field: ValidationInfo) -> str | None:
+        if name and not (name.isprintable() and len(name) <= 255):
+            raise ValueError("must be up to 255 printable characters")
+        if name and field.field_name == "mqtt_alpn" and not name.isascii():
+            raise ValueError("must be ASCII")
+        return name or None
 
     @model_validator(mode="after")
     def _certificates_are_used(self) -> "BrokerSettings":
         if self.mqtt_key and not self.mqtt_cert:
             raise ValueError("--mqtt-key needs --mqtt-cert")
-        if self.mqtt and not self.mqtt.tls and (self.mqtt_ca or self.mqtt_cert):
-            raise ValueError("--mqtt-ca and --mqtt-cert need an mqtts:// or wss:// URL in --mqtt")
+        if self.mqtt and not self.mqtt.tls and (self.mqtt_ca or self.mqtt_cert or self.mqtt_alpn):
+            raise ValueError(
+                "--mqtt-alpn, --mqtt-ca and --mqtt-cert need an mqtts:// or wss:// URL in --mqtt"
+            )
         return self
 
 

@@ -11,15 +11,20 @@ from typing import NamedTuple
 
 from geoat_edge.core.errors import InputError
 from geoat_edge.mqtt.connection import Outgoing
+from geoat_edge.mqtt.priority import PRIORITY_SQL, Priority
+from geoat_edge.mqtt.salvage import PAGE_BYTES, readable_messages
 from geoat_edge.mqtt.settings import PublishSettings
 
 FORMAT = 1
+BEFORE_ALL = -(2**62)
+# A bulk message may be a thousand times the size of a record.
+READ_BYTES = 1_000_000
 # Exclusive locking needs no shared-memory file, which a full disk could not hold. A short log is
 # soon overwritten in place, which spares the file system's journal. Small pages let most commits
 # touch a single block of the card.
-PRAGMAS = """
+PRAGMAS = f"""
 PRAGMA locking_mode = EXCLUSIVE;
-PRAGMA page_size = 1024;
+PRAGMA page_size = {PAGE_BYTES};
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = FULL;
 PRAGMA wal_autocheckpoint = 300;
@@ -36,6 +41,8 @@ PRAGMA user_version = {FORMAT};
 COMMIT;
 """
 INSERT = "INSERT OR REPLACE INTO messages VALUES (?, ?, ?, ?)"
+APPEND = "INSERT INTO messages VALUES (NULL, 0, ?, ?)"
+IN_LANE = f"FROM messages WHERE id > ? AND {PRIORITY_SQL} = ? ORDER BY id"
 
 
 class Entry(NamedTuple):
@@ -52,19 +59,23 @@ def is_corruption(error: Exception) -> bool:
 class Store:
     """The daemon's outbox, which drops its oldest messages at the limits."""
 
+    FILES = "outbox.sqlite"
+
     def __init__(self, settings: PublishSettings) -> None:
         self._settings = settings
-        self.path = settings.state_dir / "outbox.sqlite"
+        self.path = settings.state_dir / self.FILES
         self.count = 0
         self._db: sqlite3.Connection | None = None
         self._inode: int | None = None
         self._first_id = 0
         self._clock_offset_s = 0.0
+        self._none_up_to: dict[Priority, int] = {}
         self._usable = self._just_opened = False
 
     def reopen(self) -> bool:
         """True if the file is another than before, so that keys read earlier mean nothing."""
         self.close()
+        self._none_up_to = dict.fromkeys(Priority, BEFORE_ALL)
         self._settings.state_path(self.path.name)
         if not self.path.exists():
             self._inode = None
@@ -78,12 +89,16 @@ class Store:
         self._inode, self._usable, self._just_opened = inode, True, True
         return another
 
-    def read(self, after_key: int, most: int) -> list[Entry]:
+    def read(self, priority: Priority, after_key: int, most: int) -> list[Entry]:
         if not self._usable:
             return []
-        query = "SELECT id, topic, payload FROM messages WHERE id > ? ORDER BY id LIMIT ?"
-        rows = self.db.execute(query, (after_key + self._first_id, most))
-        return [Entry(row - self._first_id, Outgoing(topic, payload)) for row, topic, payload in rows]
+        query, entries, size = f"SELECT id, topic, CAST(payload AS BLOB) {IN_LANE} LIMIT ?", [], 0
+        with contextlib.closing(self.db.execute(query, (after_key + self._first_id, priority, most))) as rows:
+            for row, topic, payload in rows:
+                entries.append(Entry(row - self._first_id, Outgoing(str(topic), payload or b"")))
+                if (size := size + len(payload or b"")) > READ_BYTES:
+                    break
+        return entries
 
     def commit(self, add: Collection[Entry], remove: Iterable[int]) -> list[int]:
         """One transaction. Returns the keys that the limits pushed out."""
@@ -106,14 +121,12 @@ class Store:
         return [row - self._first_id for row in dropped]
 
     def set_aside(self) -> Path:
-        """Rename a corrupt file and its log, before closing could write to them."""
-        aside = self.path.with_name(f"{self.path.name}.corrupt-{secrets.token_hex(4)}")
-        with contextlib.suppress(FileNotFoundError):
-            _log_of(self.path).rename(_log_of(aside))
-        self.path.rename(aside)
+        """Rename a corrupt file and its log, before closing could write to them. Returns its final name."""
+        aside = self.path.with_name(f"{self.path.name}.unread-{secrets.token_hex(4)}")
+        _rename(self.path, aside)
         self.close()
         self.count = 0
-        return aside
+        return _once_read(aside)
 
     def close(self) -> None:
         self._usable = False
@@ -130,7 +143,17 @@ class Store:
             raise sqlite3.OperationalError("it is not open")
         return self._db
 
+    def _salvage(self, path: Path) -> None:
+        """The file keeps its name until its messages are safe, so that a power cut only delays this."""
+        with self.db:
+            self.db.execute("BEGIN")
+            self.db.executemany(APPEND, readable_messages(path, _log_of(path)))
+        _rename(path, _once_read(path))
+
     def _take_stock(self) -> None:
+        for path in self.path.parent.glob(f"{self.FILES}.unread-????????"):
+            with contextlib.suppress(sqlite3.OperationalError, OSError):  # on a full disk, at the next start
+                self._salvage(path)
         last = self.db.execute("SELECT id, running_s FROM messages ORDER BY id DESC LIMIT 1").fetchone()
         last_id, running_s = last or (0, 0.0)
         # Adding keeps this file's keys apart from those of any file before it.
@@ -149,9 +172,21 @@ class Store:
             used_bytes = self._bytes_in("page_count") - self._bytes_in("freelist_count")
             if oldest[1] >= expiry_s and used_bytes <= self._settings.outbox_mb * 1e6:
                 break
-            self._delete([oldest[0]])
-            dropped.append(oldest[0])
+            dropped.append(oldest[0] if oldest[1] < expiry_s else self._least_wanted())
+            self._delete(dropped[-1:])
         return dropped
+
+    def _least_wanted(self) -> int:
+        """The oldest row of the lowest priority."""
+        searched = self._none_up_to  # spares a full outbox a scan at each commit
+        for priority in reversed(Priority):
+            if found := self.db.execute(
+                f"SELECT id {IN_LANE} LIMIT 1", (searched[priority], priority)
+            ).fetchone():
+                searched[priority] = found[0] - 1
+                return found[0]
+            searched[priority] = self.db.execute("SELECT max(id) FROM messages").fetchone()[0]
+        return self.db.execute("SELECT min(id) FROM messages").fetchone()[0]
 
     def _give_space_back(self) -> None:
         if self.count < 100 and self._bytes_in("freelist_count") > 1e6:
@@ -171,6 +206,8 @@ class Store:
 class ReplayStore(Store):
     """A file for one replay, without limits, which takes over what finished replays have left."""
 
+    FILES = "replay-outbox-*.sqlite"
+
     def __init__(self, settings: PublishSettings) -> None:
         super().__init__(settings)
         self.path = settings.state_dir / f"replay-outbox-{secrets.token_hex(4)}.sqlite"
@@ -181,10 +218,14 @@ class ReplayStore(Store):
         self.close()
 
     def _take_stock(self) -> None:
-        for path in sorted(set(self.path.parent.glob("replay-outbox-*.sqlite")) - {self.path}):
+        for path in sorted(set(self.path.parent.glob(self.FILES)) - {self.path}):
             # A file that is locked belongs to a running replay; one that is unusable stays as it is.
             with contextlib.suppress(sqlite3.Error, OSError, InputError):
-                self._take_over(path)
+                try:
+                    self._take_over(path)
+                except sqlite3.DatabaseError as error:
+                    if is_corruption(error):
+                        _rename(path, path.with_name(f"{path.name}.unread-{secrets.token_hex(4)}"))
         super()._take_stock()
 
     def _take_over(self, path: Path) -> None:
@@ -192,8 +233,7 @@ class ReplayStore(Store):
             _format_of(other, path)
             with self.db:
                 self.db.execute("BEGIN")
-                rows = other.execute("SELECT NULL, 0, topic, payload FROM messages ORDER BY id")
-                self.db.executemany(INSERT, rows)
+                self.db.executemany(APPEND, other.execute("SELECT topic, payload FROM messages ORDER BY id"))
             _remove(path)
 
     def _drop_oldest(self) -> list[int]:
@@ -228,6 +268,16 @@ def _format_of(db: sqlite3.Connection, path: Path) -> int:
 
 def _log_of(path: Path) -> Path:
     return path.with_name(f"{path.name}-wal")
+
+
+def _once_read(path: Path) -> Path:
+    return path.with_name(path.name.replace(".unread-", ".corrupt-"))
+
+
+def _rename(path: Path, new: Path) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        _log_of(path).rename(_log_of(new))
+    path.rename(new)
 
 
 def _remove(path: Path) -> None:

@@ -1,7 +1,6 @@
 """Records, events and alerts go to the broker through an outbox."""
 
 import math
-import secrets
 import time
 from collections.abc import Sequence
 
@@ -11,6 +10,7 @@ from geoat_edge.core.errors import ServiceError
 from geoat_edge.core.faults import FaultRegister
 from geoat_edge.core.messages import Alert, Delivery, Event, Health, Record
 from geoat_edge.mqtt.client import Client
+from geoat_edge.mqtt.client_ids import node_id, spare_id
 from geoat_edge.mqtt.connection import Outgoing
 from geoat_edge.mqtt.outbox import Outbox
 from geoat_edge.mqtt.settings import PublishSettings
@@ -86,9 +86,9 @@ class BrokerSink(_OutboxSink):
 
     def __init__(self, settings: PublishSettings, faults: FaultRegister) -> None:
         outbox = Outbox(Store(settings), MEMORY_BYTES, faults)
-        # A steady id lets a new connection replace a dead one, whose will would otherwise fire later.
-        client_id, status = f"geoat-{settings.node}", settings.topic("status")
-        client = Client(settings, client_id, faults, status_topic=status, outbox=outbox)
+        client = Client(
+            settings, node_id(settings), faults, status_topic=settings.topic("status"), outbox=outbox
+        )
         super().__init__(settings, faults, outbox, client)
 
     def take_health(self, health: Health) -> None:
@@ -104,9 +104,8 @@ class ReplayBrokerSink(_OutboxSink):
     def __init__(self, settings: PublishSettings) -> None:
         faults = FaultRegister()
         outbox = Outbox(ReplayStore(settings), math.inf, faults)
-        client = Client(
-            settings, f"geoat-{settings.node}-replay-{secrets.token_hex(4)}", faults, outbox=outbox
-        )
+        client_id = spare_id(settings, settings.mqtt_client_id, f"geoat-{settings.node}-replay")
+        client = Client(settings, client_id, faults, outbox=outbox)
         super().__init__(settings, faults, outbox, client)
 
     def __exit__(self, *failure: object) -> None:

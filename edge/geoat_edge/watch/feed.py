@@ -1,11 +1,11 @@
 """Keeps a fleet up to date from the broker."""
 
-import secrets
 import threading
 from datetime import datetime, timezone
 
 from geoat_edge.core.faults import FaultRegister
 from geoat_edge.mqtt.client import Client
+from geoat_edge.mqtt.client_ids import spare_id
 from geoat_edge.mqtt.settings import BrokerSettings
 from geoat_edge.watch.fleet import Fleet
 
@@ -15,7 +15,9 @@ class Feed:
 
     def __init__(self, settings: BrokerSettings, fleet: Fleet) -> None:
         self.fleet, self._faults = fleet, FaultRegister()
-        self._client = Client(settings, f"geoat-watch-{secrets.token_hex(4)}", self._faults)
+        self._client = Client(
+            settings, spare_id(settings, settings.mqtt_client_id, "geoat-watch"), self._faults
+        )
         self._news = self._client.subscribe("geoat/+/status", "geoat/+/health", "geoat/+/windows", qos=0)
 
     def __enter__(self) -> "Feed":
