@@ -12,13 +12,14 @@ from hypothesis import strategies as st
 from jinja2 import StrictUndefined
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from geoat_edge.core.labels import LABELS
+from geoat_edge.core.labels import BUILT_IN_LABELS as LABELS
 from geoat_edge.core.messages import Tag
 from geoat_edge.core.schemas import MESSAGES, schema_text
 from geoat_edge.mqtt.settings import PublishSettings
 from geoat_edge.sinks.broker import ReplayBrokerSink
 from geoat_edge.sinks.home_assistant import HomeAssistant
 from geoat_edge.sinks.sink import Findings
+from tests.mqtt.alerts import alert
 from tests.support.messages import LEVEL, event, health, record, wait_connected, wait_fault
 from tests.support.processes import edge, wait_until
 
@@ -29,7 +30,7 @@ SCHEMAS = Path(__file__).parents[2] / "docs/schema"
 
 def render(template, payload):
     environment = ImmutableSandboxedEnvironment(undefined=StrictUndefined)
-    return environment.from_string(template).render(value_json=payload)
+    return environment.from_string(template).render(value=json.dumps(payload), value_json=payload)
 
 
 def entities(inbox):
@@ -49,30 +50,64 @@ def test_home_assistants_templates_read_the_real_payloads(broker, publisher_for)
     inbox = broker.subscribe()
     with publisher_for(broker, labels=LABELS, home_assistant=True) as publisher:
         wait_connected(publisher)
-        publisher.send(record(0))
+        publisher.send(record(0), event(0))
         publisher.take_health(health(faults=['no "microphone"']))
         inbox.wait_for(1, "health")
+        inbox.wait_for(1, "events")
         assert inbox.texts(inbox.json(CONFIG)[-1]["availability_topic"]) == ["online"]
-    assert shown(inbox) == dict.fromkeys(LABELS, "OFF") | {
-        "Tram": "ON", "Speech": "ON", "LAeq": "-41.2", "LAFmax": "-33.4", "Problem": "ON",
-        "Queued messages": "0", "Memory": "212.0", "Temperature": "48.5",
+    states = shown(inbox)
+    assert json.loads(states.pop("Sound event"))["event_type"] == "Tram"
+    position = render(entities(inbox)["Position"]["json_attr_tpl"], inbox.json("state")[-1])
+    assert json.loads(position) == {"latitude": 60.169912, "longitude": 24.938421, "gps_accuracy": 0}
+    assert states == dict.fromkeys(LABELS, "OFF") | {
+        "Tram": "ON", "Speech": "ON", "LAeq (dBFS)": "-41.2", "LAFmax (dBFS)": "-33.4", "Problem": "ON",
+        "Position": "None", "Queued messages": "0", "Memory": "212.0", "Temperature": "48.5",
     }  # fmt: skip
     attributes = render(entities(inbox)["Problem"]["json_attr_tpl"], inbox.json("health")[-1])
     assert json.loads(attributes) == {"faults": ['no "microphone"']}
-    assert len({entity["uniq_id"] for entity in entities(inbox).values()}) == len(LABELS) + 6
+    assert len({entity["uniq_id"] for entity in entities(inbox).values()}) == len(LABELS) + 8
 
 
-def test_a_level_is_sound_pressure_only_once_calibrated(broker, publisher_for):
+def test_calibrating_changes_no_entitys_unit(broker, publisher_for):
     inbox = broker.subscribe()
     with publisher_for(broker, home_assistant=True) as publisher:
         wait_connected(publisher)
-        for number, (level, unit, kind) in enumerate(
-            [(LEVEL, "dBFS", None), (CALIBRATED, "dBA", "sound_pressure")]
-        ):
+        for number, level in enumerate([LEVEL, CALIBRATED]):
             publisher.send(record(number, level=level))
             inbox.wait_for(number + 1)
-            sensor = entities(inbox)["LAeq"]
-            assert (sensor["unit_of_meas"], sensor.get("dev_cla")) == (unit, kind)
+    everything = [entity for device in inbox.json(CONFIG) for entity in device["components"].values()]
+    units = {(entity.get("uniq_id"), entity.get("unit_of_meas")) for entity in everything}
+    assert len(units) == len(dict(units))
+    before, after = entities(inbox)["LAeq (dBFS)"], entities(inbox)["LAeq"]
+    assert (before["unit_of_meas"], before.get("dev_cla")) == ("dBFS", None)
+    assert (after["unit_of_meas"], after["dev_cla"]) == ("dBA", "sound_pressure")
+    assert [render(sensor["val_tpl"], inbox.json("state")[-1]) for sensor in (before, after)] == [
+        "None",
+        "62.5",
+    ]
+
+
+def test_a_siren_during_an_outage_turns_its_rules_sensor_on_and_off(broker, publisher_for):
+    inbox = broker.subscribe()
+    broker.stop()
+    with publisher_for(broker, rules=["siren", "night music"], home_assistant=True) as publisher:
+        publisher.send(record(0), alert(0), record(1), alert(0, "end"), event(0, label="Siren"))
+        broker.start()
+        inbox.wait_for(3, "rules/siren")
+        sensor, other = entities(inbox)["Alert: siren"], entities(inbox)["Alert: night music"]
+        assert [render(other["val_tpl"], state) for state in inbox.wait_for(1, other["stat_t"])] == ["OFF"]
+        publisher.take_rules(["siren"])
+        wait_until(lambda: inbox.texts(other["stat_t"])[-1] == "")
+    states = inbox.json(sensor["stat_t"])
+    assert [render(sensor["val_tpl"], state) for state in states] == ["ON", "OFF", "OFF"]
+    assert json.loads(render(sensor["json_attr_tpl"], states[0]))["time"] == "2027-01-02T08:15:40.000Z"
+    topics = [message.topic for message in inbox.messages]
+    assert max(topics.index(CONFIG), topics.index("geoat/pole-17/status")) < topics.index(sensor["stat_t"])
+    assert "Alert: night music" not in entities(inbox)
+    assert broker.subscribe("geoat/+/rules/#").wait_for(1, "siren") == states[-1:]
+    sound_event = entities(inbox)["Sound event"]
+    assert json.loads(render(sound_event["val_tpl"], inbox.json("events")[0]))["event_type"] == "Siren"
+    assert render(sound_event["val_tpl"], inbox.json("events")[0] | {"file": "replayed.wav"}) == ""
 
 
 def test_the_device_is_retained_and_announced_again_when_home_assistant_restarts(broker, publisher_for):
@@ -173,9 +208,9 @@ def test_published_messages_fit_their_schemas_and_wrong_ones_do_not(broker, publ
     inbox = broker.subscribe()
     replayed = record(1, start=None, position=None, scores={"Tram": 0.9}, file="a.wav", offset_s=0)
     with publisher_for(broker) as publisher:
-        publisher.send(record(0), replayed, event(0))
+        publisher.send(record(0), replayed, event(0), alert(0))
         publisher.take_health(health())
-        for topic, count in {"windows": 2, "events": 1, "health": 1}.items():
+        for topic, count in {"windows": 2, "events": 1, "alerts": 1, "health": 1}.items():
             schema = json.loads(schema_text(topic))
             for message in inbox.wait_for(count, topic):
                 jsonschema.validate(message, schema)
