@@ -1,4 +1,4 @@
-"""A loopback stand-in for the limits of cloud brokers, which mosquitto cannot be given. MQTT 5, publishing only."""
+"""A loopback stand-in for the limits of cloud brokers, which mosquitto lacks. MQTT 5, publishing only."""
 
 import contextlib
 import socketserver
