@@ -1,13 +1,13 @@
-"""Delivery to a real mosquitto: `python -m benchmarks.delivery [backlog] [fleet] [card] [volume]`."""
+"""Delivery to a real mosquitto: `python -m benchmarks.delivery [backlog] [quota] [fleet] [card] [volume]`."""
 
 import logging
 import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.delivery import backlog, card, fleet, volume
+from benchmarks.delivery import backlog, card, fleet, quota, volume
 
-PARTS = {"backlog": backlog, "fleet": fleet, "card": card, "volume": volume}
+PARTS = {"backlog": backlog, "quota": quota, "fleet": fleet, "card": card, "volume": volume}
 
 # The outages are meant, so their warnings are noise.
 logging.disable(logging.WARNING)

@@ -17,6 +17,7 @@ from geoat_edge.core.messages import Tag
 from geoat_edge.core.schemas import MESSAGES, schema_text
 from geoat_edge.mqtt.settings import PublishSettings
 from geoat_edge.sinks.broker import ReplayBrokerSink
+from geoat_edge.sinks.fiware import Fiware
 from geoat_edge.sinks.home_assistant import HomeAssistant
 from geoat_edge.sinks.sink import Findings
 from tests.mqtt.alerts import alert
@@ -194,6 +195,22 @@ def test_a_fiware_observation_needs_a_calibrated_level_and_a_position(broker, pu
             "LAmax": 71.0,
         }
     ]
+
+
+def test_the_iot_agents_group_types_every_attribute_that_is_sent():
+    broker = Mock()
+    Fiware(PublishSettings(node="pole-17"), Mock(), broker).take(Findings(record(0, level=CALIBRATED)))
+    entity = json.loads(broker.client.post.call_args.args[0].payload)
+    (group,) = json.loads((SCHEMAS.parents[1] / "examples/fiware-group.json").read_text())["services"]
+    types = {attribute["name"]: attribute["type"] for attribute in group["attributes"]}
+    assert types.keys() == entity.keys() - {"id", "type"}
+    assert (types["location"], types["LAeq"], types["dateObservedTo"]) == ("geo:json", "Number", "DateTime")
+    # The agent calls the payload's id measure_id, and would otherwise add that as an attribute.
+    assert (group["entityNameExp"], group["entity_type"], group["explicitAttrs"]) == (
+        "measure_id",
+        entity["type"],
+        True,
+    )
 
 
 @pytest.mark.parametrize("topic", MESSAGES)

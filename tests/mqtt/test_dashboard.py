@@ -15,6 +15,7 @@ import psutil
 import pytest
 import tomli
 
+from tests.mqtt.alerts import alert
 from tests.support.messages import LEVEL, event, health, record
 from tests.support.processes import free_port, wait_until
 
@@ -38,7 +39,9 @@ def as_point(topic, message):
     (config,) = (config for config in inputs if config["topics"] == [f"geoat/+/{topic}"])
     values = flattened(message.model_dump(mode="json"))
     time = datetime.strptime(values.pop(config["json_time_key"]), "%Y-%m-%dT%H:%M:%S.%f%z")
-    tags = "".join(f",{key}={values.pop(key)}".replace(" ", r"\ ") for key in config["tag_keys"])
+    tags = "".join(
+        f",{key}={values.pop(key)}".replace(" ", r"\ ") for key in config["tag_keys"] if key in values
+    )
 
     def matches(key, setting, default):
         return any(fnmatchcase(key, pattern) for pattern in config.get(setting, default))
@@ -47,6 +50,7 @@ def as_point(topic, message):
         f"{key}={json.dumps(value)}"
         for key, value in values.items()
         if matches(key, "fieldinclude", ["*"])
+        and not matches(key, "fieldexclude", [])
         and (not isinstance(value, str | bool) or matches(key, "json_string_fields", []))
     ]
     return f"{config['name_override']}{tags} {','.join(fields)} {time.timestamp():.0f}"
@@ -75,10 +79,21 @@ def influx(tmp_path, stack):
     return post
 
 
-def test_every_panel_shows_the_right_values(influx):
+@pytest.mark.slow
+def test_every_panel_shows_the_right_values_and_counts_no_deaf_or_mistimed_window(influx):
     levels = [LEVEL.model_copy(update={"unit": "dB SPL", "LAeq": level}) for level in (50, 50, 80)]
     points = [as_point("windows", record(number, level=level)) for number, level in enumerate(levels)]
     points += [as_point("events", event(0))] * 2 + [as_point("health", health(faults=["no fix"]))]
+    wrong = [
+        {"clock": "unsynced"},
+        {"flags": ["dead"]},
+        {"flags": ["gap", "stuck"]},
+        {"flags": ["gap", "clipped", "faint"]},
+    ]
+    points += [
+        as_point("windows", record(3 + n, level=levels[0], **fields)) for n, fields in enumerate(wrong)
+    ]
+    points += [as_point("events", event(1, clock="unsynced")), as_point("alerts", alert(0))]
     influx("write", "\n".join(points), precision="s")
 
     def first_row(query):
@@ -86,6 +101,7 @@ def test_every_panel_shows_the_right_values(influx):
             query = query.replace(macro, value)
         return json.loads(influx("query", q=query))["results"][0]["series"][0]["values"][0][1:]
 
+    assert first_row('SELECT "rule", "state", "LAeq" FROM "geoat_alerts"') == ["siren", "start", 81.5]
     dashboard = json.loads((EXAMPLES / "grafana-dashboard.json").read_text())
     assert first_row(dashboard["templating"]["list"][1]["query"]) == ["pole-17"]
     assert {panel["title"]: first_row(panel["targets"][0]["query"]) for panel in dashboard["panels"]} == {

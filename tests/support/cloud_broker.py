@@ -19,7 +19,8 @@ class CloudBroker(socketserver.ThreadingTCPServer):
 
     def __init__(self, per_s=10**9, excess="refuse", bucket=False, client_id=None, alpn=None, folder=None):
         super().__init__(("127.0.0.1", 0), _Client)
-        self.per_s, self.excess, self.bucket, self.client_id, self.alpn = per_s, excess, bucket, client_id, alpn
+        self.per_s, self.excess, self.bucket = per_s, excess, bucket
+        self.client_id, self.alpn = client_id, alpn
         self.sent, self.accepted, self.client_ids, self.over_quota = 0, [], [], set()
         self._tokens, self._filled_at = 0, 0.0
         self.settings = {"mqtt": f"mqtt{'s' if alpn else ''}://127.0.0.1:{self.server_address[1]}"}
