@@ -21,6 +21,7 @@ from paho.mqtt.reasoncodes import ReasonCode
 
 from geoat_edge.core.errors import ServiceError
 from geoat_edge.mqtt.credentials import chosen_broker, login, tls_context
+from geoat_edge.mqtt.priority import Priority, priority_of
 from geoat_edge.mqtt.settings import BrokerSettings
 
 CONNECT_TIMEOUT_S = 8.0
@@ -59,8 +60,8 @@ class Outgoing(NamedTuple):
 
     @property
     def packet_size(self) -> int:
-        """Of its PUBLISH packet under MQTT 5, with the longest length field."""
-        return len(self.topic.encode()) + len(self.payload) + 10
+        """Of its PUBLISH packet under MQTT 5, with the longest length field and a topic alias."""
+        return len(self.topic.encode()) + len(self.payload) + 13
 
 
 @dataclass(slots=True)
@@ -94,6 +95,10 @@ class Connection:
         self._traffic = Traffic([], [])
         self.most_in_flight = 20
         self.largest_packet = LARGEST_PACKET
+        self._most_aliases = 0
+        self._aliases: dict[str, Properties] = {}
+        self._aliases_offered: dict[int, str] = {}
+        self._aliases_known: set[str] = set()
         self.retains = not settings.mqtt_no_retain
         try:
             self._start(settings, client_id, will, persistent)
@@ -116,7 +121,18 @@ class Connection:
             raise
 
     def publish(self, message: Outgoing) -> int:
-        return self._client.publish(message.topic, message.payload, 1, message.retain and self.retains).mid
+        """Once the broker has accepted an alias for a topic of records, that saves each a few percent."""
+        topic, retain = message.topic, message.retain and self.retains
+        if topic in self._aliases_known:
+            return self._client.publish("", message.payload, 1, retain, self._aliases[topic]).mid
+        has_room = len(self._aliases) < self._most_aliases
+        if has_room and topic not in self._aliases and priority_of(topic) == Priority.RECORD:
+            self._aliases[topic] = Properties(PacketTypes.PUBLISH)
+            self._aliases[topic].TopicAlias = len(self._aliases)
+        packet = self._client.publish(topic, message.payload, 1, retain, self._aliases.get(topic)).mid
+        if topic in self._aliases:
+            self._aliases_offered[packet] = topic
+        return packet
 
     def subscribe(self, topics: Sequence[str], qos: int) -> int:
         return self._client.subscribe([(topic, qos) for topic in topics])[1] or 0
@@ -178,7 +194,7 @@ class Connection:
             client.will_set(will.topic, will.payload, qos=1, retain=will.retain and self.retains)
         client.on_connect = self._on_connect
         client.on_disconnect = self._on_disconnect
-        client.on_publish = lambda _c, _u, packet, code, _p: self._traffic.answers.append((packet, code))
+        client.on_publish = self._on_publish
         client.on_subscribe = lambda _c, _u, packet, codes, _p: self._traffic.answers.append(
             (packet, max(codes))
         )
@@ -233,7 +249,13 @@ class Connection:
         if self._client.protocol == paho.MQTTv5:
             self.most_in_flight = min(getattr(limits, "ReceiveMaximum", MOST_IN_FLIGHT), MOST_IN_FLIGHT)
             self.largest_packet = getattr(limits, "MaximumPacketSize", LARGEST_PACKET)
+            self._most_aliases = getattr(limits, "TopicAliasMaximum", 0)
             self.retains = self.retains and bool(getattr(limits, "RetainAvailable", True))
+
+    def _on_publish(self, _client: Any, _data: Any, packet: int, verdict: ReasonCode, _more: Any) -> None:
+        self._traffic.answers.append((packet, verdict))
+        if (topic := self._aliases_offered.pop(packet, None)) and not verdict.is_failure:
+            self._aliases_known.add(topic)
 
     def _on_disconnect(self, _client: Any, _data: Any, flags: Any, reason: ReasonCode, _more: Any) -> None:
         if flags.is_disconnect_packet_from_server and reason.is_failure:
