@@ -1,13 +1,20 @@
-"""Delivery to a real mosquitto: `python -m benchmarks.delivery [backlog] [quota] [fleet] [card] [volume]`."""
+"""Delivery to a real mosquitto: `python -m benchmarks.delivery [PART]...`."""
 
 import logging
 import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.delivery import backlog, card, fleet, quota, volume
+from benchmarks.delivery import backlog, card, collecting, fleet, quota, volume
 
-PARTS = {"backlog": backlog, "quota": quota, "fleet": fleet, "card": card, "volume": volume}
+PARTS = {
+    "backlog": backlog,
+    "quota": quota,
+    "collecting": collecting,
+    "fleet": fleet,
+    "card": card,
+    "volume": volume,
+}
 
 # The outages are meant, so their warnings are noise.
 logging.disable(logging.WARNING)

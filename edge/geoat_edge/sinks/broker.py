@@ -18,7 +18,7 @@ from geoat_edge.mqtt.store import ReplayStore, Store
 from geoat_edge.sinks.sink import Findings, Sink
 
 TOPICS = {Record: "windows", Event: "events", Alert: "alerts", Health: "health"}
-# About two days of records.
+# More than a day of records.
 MEMORY_BYTES = 8_000_000
 LAST_COMMIT_S = 0.7
 REPLAY_PATIENCE_S = 15
