@@ -59,6 +59,7 @@ def test_the_backlog_survives_a_restart_and_is_not_sent_twice(broker, publisher_
     assert inbox.ids() == ids(range(1202))
 
 
+@pytest.mark.slow
 def test_more_messages_than_pahos_queue_holds_all_arrive(broker, publisher_for):
     broker.stop()
     with publisher_for(broker) as publisher:
@@ -189,6 +190,7 @@ def test_two_nodes_with_one_name_are_reported_and_still_deliver(broker, publishe
         assert (first.drain(30), second.drain(30)) == (0, 0)
 
 
+@pytest.mark.slow
 def test_reconnecting_leaks_no_threads_or_sockets(broker, publisher_for):
     def usage():
         return threading.active_count(), psutil.Process().num_fds()

@@ -49,6 +49,7 @@ def wait_durable(publisher):
     wait_until(lambda: publisher.delivery().durable)
 
 
+@pytest.mark.slow
 def test_fifty_sigkills_lose_no_committed_record(broker, publisher_for, tmp_path):
     inbox, receipts, chance = broker.subscribe(), tmp_path / "receipts", random.Random(0)
     receipts.touch()

@@ -77,6 +77,7 @@ def test_mqtt_3_1_1_hides_a_denial_so_it_is_only_used_when_asked_for(start_broke
     ("limit", "version"),
     [("max_packet_size", "5"), ("message_size_limit", "5"), ("max_packet_size", "3.1.1")],
 )
+@pytest.mark.slow
 def test_an_oversized_message_is_kept_and_blocks_nothing(start_broker, publisher_for, limit, version):
     broker = start_broker(options=[f"{limit} 2000"])
     inbox = broker.subscribe()

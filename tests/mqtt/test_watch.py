@@ -6,6 +6,8 @@ import signal
 import subprocess
 from datetime import timedelta
 
+import pytest
+
 from geoat_edge.core.messages import Tag
 from geoat_edge.mqtt.connection import Incoming
 from geoat_edge.watch.fleet import Fleet
@@ -58,6 +60,7 @@ def test_an_unreadable_message_is_a_fault_until_a_good_one_comes():
     assert fleet.rows(START) == []
 
 
+@pytest.mark.slow
 def test_a_pipe_gets_json_lines_also_after_a_broker_restart(start_broker, publisher_for, tmp_path, stack):
     broker, output = start_broker(tls=True, password=True), tmp_path / "output"
     with output.open("w") as stdout:

@@ -10,6 +10,7 @@ import ssl
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, NamedTuple
 
 import paho.mqtt.client as paho
@@ -85,6 +86,15 @@ class Traffic(NamedTuple):
     messages: list[Incoming]
 
 
+class _Alias(Properties):
+    """Packed once. paho would do it for each message, at a quarter of the cost of sending it."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__(PacketTypes.PUBLISH)
+        self.TopicAlias = number
+        vars(self)["pack"] = cache(super().pack)
+
+
 class Connection:
     """Open from construction until `close`. For one thread."""
 
@@ -127,8 +137,7 @@ class Connection:
             return self._client.publish("", message.payload, 1, retain, self._aliases[topic]).mid
         has_room = len(self._aliases) < self._most_aliases
         if has_room and topic not in self._aliases and priority_of(topic) == Priority.RECORD:
-            self._aliases[topic] = Properties(PacketTypes.PUBLISH)
-            self._aliases[topic].TopicAlias = len(self._aliases)
+            self._aliases[topic] = _Alias(len(self._aliases) + 1)
         packet = self._client.publish(topic, message.payload, 1, retain, self._aliases.get(topic)).mid
         if topic in self._aliases:
             self._aliases_offered[packet] = topic
