@@ -10,8 +10,9 @@ import sqlite3
 import subprocess
 import sys
 import tempfile
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import soundfile
@@ -107,6 +108,20 @@ def run(scratch):
     return {"run": trained.scores(trained.clips("test")).round(6).tolist()}
 
 
+def half_done_run(scratch):
+    from geoat_train.training import Learner
+
+    from tests.support.tiny_training import make_tiny_run
+
+    def stop_in_the_third_epoch(learner):
+        if learner.current_epoch == 2:
+            raise InterruptedError
+
+    with patch.object(Learner, "on_validation_start", stop_in_the_third_epoch), suppress(InterruptedError):
+        out = Path("half-done-run").absolute()
+        make_tiny_run(scratch, "panns", "audio", out=out, frozen=True, checkpoint_every=0)
+
+
 if __name__ == "__main__":
     work = Path(tempfile.gettempdir(), "geoat-0.1.0")
     (work / "stored").mkdir(parents=True)
@@ -118,6 +133,7 @@ if __name__ == "__main__":
     os.utime("tones.flac", ns=(0, 0))
     models_and_maps(work)
     calibration(work)
+    half_done_run(work)
     expected = half_done_replay() | outboxes(work) | run(work)
     Path("expected.json").write_text(json.dumps(expected, indent=1) + "\n")
     shutil.copytree(".", sys.argv[1])

@@ -8,6 +8,7 @@ import sqlite3
 from contextlib import closing
 from datetime import datetime, timezone
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -126,3 +127,19 @@ def test_a_run_gives_its_clips_the_scores_that_it_did(tmp_path):
     clips = moved(run.clips("test"), make_tone_data(tmp_path / "tones") / "audio")
     assert all(clip.pairs and clip.labels for clip in clips)
     assert run.scores(clips) == pytest.approx(np.array(EXPECTED["run"]), abs=1e-3)
+
+
+@pytest.mark.slow
+def test_a_half_done_run_resumes_from_its_checkpoint(tmp_path):
+    import torch
+
+    from tests.support.tiny_training import make_tiny_run
+
+    folder = Path("half-done-run")
+    config = json.loads((folder / "run.json").read_text()) | {"weights": str(tmp_path / "panns-tiny")}
+    (folder / "run.json").write_text(json.dumps(config))
+    epochs = torch.load(folder / "checkpoint.ckpt", weights_only=True)["learner"][0]
+    with patch("torch.manual_seed", lambda seed, real=torch.manual_seed: real(seed + bool(seed))):
+        # Other random numbers than then, so a run that began again would not repeat those epochs.
+        history = make_tiny_run(tmp_path, "panns", "audio", out=folder, frozen=True).metrics["history"]
+    assert len(epochs) == 2 and history[:2] == epochs and len(history) == 3
