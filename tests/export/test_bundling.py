@@ -21,6 +21,8 @@ from tests.support.shared import REPOSITORY
 from tests.support.tiny_map import write_places
 from tests.support.tiny_training import make_tiny_run
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def run(exported, monkeypatch):

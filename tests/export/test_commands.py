@@ -13,6 +13,8 @@ from tests.support.simulated_gpu import simulated_gpu
 from tests.support.tiny_map import write_places
 from tests.support.without_torch import as_on_a_node
 
+pytestmark = pytest.mark.slow
+
 
 def export(*arguments, **options):
     return run_program("geoat-export", *arguments, **options)

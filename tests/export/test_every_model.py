@@ -16,7 +16,7 @@ from tests.support.tensorrt_checks import assert_tensorrt_10_3_has_its_operators
 MODELS = [
     pair for pair in itertools.product(BACKBONE_NAMES, FUSION_NAMES) if "gsc" not in pair or "ast" in pair
 ]
-pytestmark = pytest.mark.parametrize(("backbone", "fusion"), MODELS)
+pytestmark = [pytest.mark.slow, pytest.mark.parametrize(("backbone", "fusion"), MODELS)]
 
 
 def test_a_node_gives_the_trainers_scores_from_the_wav(exported, backbone, fusion):

@@ -5,6 +5,8 @@ import pytest
 from benchmarks import jetson
 from tests.support.simulated_gpu import simulated_gpu
 
+pytestmark = pytest.mark.slow
+
 
 def test_it_compares_each_back_end_and_fails_when_the_engine_disagrees(
     exported, tmp_path, capsys, monkeypatch

@@ -14,6 +14,8 @@ from geoat_export.comparison import EagerBackend
 from geoat_export.torch_engine import Deployed, torch_compiler, trained_model
 from geoat_train.settings import BACKBONE_NAMES
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("backbone", BACKBONE_NAMES)
 def test_the_fp16_program_has_the_graphs_interface_and_answer(exported, backbone):

@@ -206,6 +206,7 @@ def test_a_node_whose_model_is_damaged_starts_on_the_one_before(settings, instal
         wait_until(lambda: model.tagger().id == repaired.id and not model.faults())
 
 
+@pytest.mark.slow
 def test_install_info_and_rollback_from_the_command_line(tmp_path):
     first, second = (make_tiny_bundle(tmp_path / name, name) for name in ("first", "second"))
     for bundle in (first, second):

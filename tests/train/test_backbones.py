@@ -20,6 +20,8 @@ from geoat_train.backbones.weights import read_weights
 from geoat_train.zero_shot import AstPooler, clap_texts, msclap_texts
 from tests.support.tiny_training import make_ast, make_bert, make_clap, make_tokenizer, make_weights
 
+pytestmark = pytest.mark.slow
+
 PROMPTS = ["a tram", "birds in a park"]
 
 

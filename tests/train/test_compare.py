@@ -21,6 +21,8 @@ from tests.support.processes import assert_one_line_error
 from tests.support.shared import REPOSITORY, shared
 from tests.support.tiny_training import make_tone_data, make_weights
 
+pytestmark = pytest.mark.slow
+
 MARKUP = '</script><img src=x onerror="document.title=1"><a href="x">&amp; <b>'
 
 

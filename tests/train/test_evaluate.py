@@ -10,6 +10,8 @@ from tests.support.shared import REPOSITORY
 from tests.support.tiny_bundle import HIGH_HZ, LOW_HZ, tone
 from tests.support.tiny_training import make_tiny_run
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_run_repeats_its_figures_and_is_never_scored_on_what_it_learnt(train, frozen_run, tones):
     stored = load_run(frozen_run).metrics

@@ -16,6 +16,8 @@ from geoat_train.settings import TrainingSettings
 from tests.support.processes import BIN, assert_one_line_error, free_port, run_program, wait_until
 from tests.support.without_torch import as_on_a_node
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def fit(train, tones, clap, tmp_path):

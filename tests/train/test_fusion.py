@@ -14,6 +14,8 @@ from geoat_train.loop import masked_loss
 from geoat_train.settings import BACKBONE_NAMES
 from tests.support.tiny_training import make_tiny_run, make_weights
 
+pytestmark = pytest.mark.slow
+
 GRID = [(backbone, fusion) for backbone in BACKBONE_NAMES for fusion in ("audio", "early", "inter", "late")]
 
 
