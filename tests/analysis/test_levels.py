@@ -151,3 +151,11 @@ def test_any_length_rate_and_scale_gives_ordered_finite_levels(rate, count, expo
     level = measure(noise(min(count, 10 * rate), 10.0**exponent), rate, bands=True)
     assert np.isfinite([*level.model_dump(exclude={"unit", "bands"}).values(), *level.bands.values()]).all()
     assert level.LA90 <= level.LA10 <= level.LAFmax and level.LCeq <= level.LCpeak
+
+
+@pytest.mark.parametrize("rate", RATES)
+def test_each_seconds_level_tells_a_bang_from_a_drone(rate):
+    gains = np.repeat([0.01, 0.01, 1, 0.01], rate)[: round(3.5 * rate)].astype(np.float32)
+    gains[2 * rate : round(2.1 * rate)] = gains[round(2.6 * rate) : 3 * rate] = 0.01
+    level = measure(tone(1000, rate, 3.5) * gains, rate, offset_db=100)
+    assert level.LAeq_1s == pytest.approx([57, 57, 94, 57], abs=0.11)

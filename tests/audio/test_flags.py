@@ -28,3 +28,16 @@ def test_a_buffer_that_is_replayed_is_told_from_live_sound():
     assert not repeats_itself(NOISE)
     assert not repeats_itself(np.clip(NOISE * 100, -1, 1))
     assert not repeats_itself(NOISE * 0)
+
+
+@pytest.mark.parametrize("peak", [1.001, 1.04, 1.2, 2**0.5, 2, 32768])
+@pytest.mark.parametrize(("hz", "rate"), [(1000, 8000), (4000, 48000), (50, 48000), (997, 44100)])
+def test_a_whole_wave_over_full_scale_is_not_clipped(peak, hz, rate):
+    sine = (peak * np.sin(2 * np.pi * hz * np.arange(rate) / rate + np.pi / 2)).astype(np.float32)
+    assert input_flags(sine) == input_flags(NOISE * 20 * peak) == []
+
+
+def test_flat_tops_over_full_scale_are_clipped():
+    overdriven = np.clip(3 * np.sin(np.arange(len(NOISE)) / 20), -1, 1)
+    assert input_flags(2 * overdriven) == ["clipped"]
+    assert input_flags(overdriven + NOISE / 3) == ["clipped"]  # as a lossy codec leaves it

@@ -53,10 +53,17 @@ def measure(samples: np.ndarray, rate: int, offset_db: float | None = None, band
         LCpeak=decibels(c_peak**2),
         LA10=decibels(fast[len(fast) * 9 // 10]),
         LA90=decibels(fast[len(fast) // 10]),
+        LAeq_1s=[round(decibels(power), 1) for power in _second_powers(a_by_block, count, rate)],
         bands={name: decibels(power) for name, power in _band_powers(signal, rate).items()}
         if bands
         else None,
     )
+
+
+def _second_powers(energy_by_block: np.ndarray, count: int, rate: int) -> np.ndarray:
+    """A second starts with the block that holds its first sample. The last may be short."""
+    firsts = np.unique(np.arange(0, count, rate) // BLOCK)
+    return np.add.reduceat(energy_by_block, firsts) / np.diff(firsts * BLOCK, append=count)
 
 
 def _fast_weighted(power: np.ndarray, step_s: float) -> np.ndarray:
