@@ -1,9 +1,8 @@
-"""Peak memory of the live daemon while one copy of the starter replaces another, and any lost window."""
+"""What it costs a node to take up an adapted starter: bytes to fetch, peak memory, and any lost window."""
 
 import argparse
 import json
 import re
-import shutil
 import tempfile
 import time
 from datetime import datetime
@@ -11,11 +10,11 @@ from pathlib import Path
 
 import numpy as np
 
-from geoat_edge.model.bundle import MANIFEST
+from geoat_edge.model.bundle import MANIFEST, open_bundle
 from geoat_edge.model.starter.cache import starter_bundle
 from tests.support.daemon import Daemon
 from tests.support.microphone import VirtualMicrophone
-from tests.support.processes import edge, wait_until
+from tests.support.processes import edge, run_program, wait_until
 from tests.support.shared import REPOSITORY
 
 
@@ -25,9 +24,22 @@ def memory_mb(process, field):
     )
 
 
-def renamed_starter(folder, name):
-    shutil.copytree(starter_bundle().folder, folder)
-    (folder / MANIFEST).write_text(json.dumps(json.loads((folder / MANIFEST).read_text()) | {"name": name}))
+def adapted_starter(folder):
+    classes = folder.with_name("classes.txt")
+    classes.write_text("Chainsaw\nFrog\nSkateboard\n")
+    run_program("geoat-export", "starter", "--classes", classes, "--out", folder, check=True)
+    (folder / MANIFEST).write_text(
+        json.dumps(json.loads((folder / MANIFEST).read_text()) | {"name": "update"})
+    )
+    manifest, held = open_bundle(folder).manifest, set(starter_bundle().files.values())
+    needed = manifest.files_for_a_cpu()
+    lacking = [name for name, sha256 in needed.items() if sha256 not in held]
+    for what, names in {
+        "the bundle": manifest.files,
+        "its files for a CPU": needed,
+        "not on the node": lacking,
+    }.items():
+        print(f"{what:20}{sum((folder / name).stat().st_size for name in [*names, MANIFEST]) / 1e6:7.2f} MB")
     return folder
 
 
@@ -36,7 +48,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=3, help="each is an install and a rollback")
     rounds = parser.parse_args().rounds
     with tempfile.TemporaryDirectory() as name, VirtualMicrophone() as microphone:
-        update = renamed_starter(Path(name, "update"), "update")
+        update = adapted_starter(Path(name, "update"))
         flags = ["--device=testmic", "--position=60.17,24.94", f"--map={REPOSITORY / 'examples/town.osm'}"]
         with Daemon(Path(name), *flags, "--backend=cpu", env=microphone.env) as daemon:
 

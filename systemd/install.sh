@@ -9,7 +9,6 @@ set -eu
 [ "$(id -u)" = 0 ] || { echo "error: run this with sudo" >&2; exit 2; }
 [ $# = 0 ] || [ -f "$1/bundle.json" ] || { echo "error: $1 is not a model folder" >&2; exit 2; }
 checkout=$(cd "$(dirname "$0")/.." && pwd)
-python=${PYTHON:-/usr/bin/python3}
 umask 022
 
 "$checkout/scripts/apt-install" python3-venv libportaudio2
@@ -19,17 +18,11 @@ install -d -o geoat -g geoat -m 700 /var/lib/geoat
 install -d -g geoat -m 750 /etc/geoat
 [ -e /etc/geoat/geoat.toml ] || install -g geoat -m 640 "$checkout/systemd/geoat.toml" /etc/geoat/
 
-if [ -e /etc/nv_tegra_release ]; then
-    # JetPack's TensorRT comes from apt, and CUDA's bindings must match its driver. R36 is JetPack 6.
-    "$python" -m venv --system-site-packages /opt/geoat
-    cuda=cuda-bindings==13.0.3
-    ! grep -q '^# R36' /etc/nv_tegra_release || cuda=cuda-python==12.6.2.post1
-    ! getent group render >/dev/null || usermod --append --groups render geoat
-else
-    "$python" -m venv /opt/geoat
-    cuda=
+if [ -e /etc/nv_tegra_release ] && getent group render >/dev/null; then
+    usermod --append --groups render geoat
 fi
-/opt/geoat/bin/python -m pip install --quiet "$checkout" $cuda
+"$checkout/scripts/make-venv" /opt/geoat
+/opt/geoat/bin/python -m pip install --quiet "$checkout"
 
 # `geoat-service doctor` and the like run as the service does: its user, config and state.
 cat >/usr/local/sbin/geoat-service <<'END'

@@ -10,29 +10,11 @@ import pytest
 
 from tests.support.shared import REPOSITORY
 
-pytestmark = pytest.mark.timeout(1500)
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(1500)]
 
 
 def run(*command, **options):
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, **options).stdout
-
-
-@pytest.fixture
-def python310(tmp_path):
-    if conda := shutil.which("micromamba"):
-        run(
-            conda,
-            "create",
-            "-qy",
-            "-p",
-            tmp_path / "python",
-            "--override-channels",
-            "-c",
-            "conda-forge",
-            "python=3.10",
-        )
-        return tmp_path / "python/bin/python"
-    return shutil.which("python3.10") or pytest.skip("needs micromamba or python3.10")
 
 
 def assert_installs_and_tags(python, requirement, folder):
@@ -56,7 +38,7 @@ def assert_installs_and_tags(python, requirement, folder):
 
 def test_a_wheel_runs_the_main_job_on_python_3_10(python310, tmp_path):
     run(sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, REPOSITORY)
-    assert_installs_and_tags(python310, next(tmp_path.glob("geoat-*.whl")), tmp_path)
+    assert_installs_and_tags(python310() / "bin/python", next(tmp_path.glob("geoat-*.whl")), tmp_path)
 
 
 def test_a_git_url_runs_the_main_job(tmp_path):

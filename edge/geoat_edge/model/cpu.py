@@ -1,5 +1,7 @@
 """The ONNX Runtime back end."""
 
+import threading
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +15,19 @@ from geoat_edge.model.bundle import CONTEXT, LOGITS, LOGMEL, Bundle, Precision
 PREFERENCE: tuple[Precision, ...] = ("int8", "fp32", "fp16")
 
 
+_shared_memory: AbstractContextManager | None = None  # held by the model that is working in it
+
+
+def share_working_memory() -> None:
+    """Models loaded from now on take turns in one arena, so that a second one costs only its weights."""
+    global _shared_memory
+    if _shared_memory is None:
+        kind, place = onnxruntime.OrtAllocatorType.ORT_ARENA_ALLOCATOR, onnxruntime.OrtMemType.DEFAULT
+        memory = onnxruntime.OrtMemoryInfo("Cpu", kind, 0, place)
+        onnxruntime.create_and_register_allocator(memory, onnxruntime.OrtArenaCfg({}))
+        _shared_memory = threading.Lock()
+
+
 class CpuBackend:
     def __init__(self, graph: Path, precision: Precision, threads: int = 1) -> None:
         self.name = f"cpu-{precision}"
@@ -22,6 +37,11 @@ class CpuBackend:
         options.inter_op_num_threads = 1
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         options.enable_mem_pattern = False
+        self._turn = _shared_memory or nullcontext()
+        if _shared_memory:
+            options.add_session_config_entry("session.use_env_allocators", "1")
+            # Weights stay outside the arena, which never gives memory back.
+            options.add_session_config_entry("session.use_device_allocator_for_initializers", "1")
         options.log_severity_level = 4  # failures arrive as exceptions
         try:
             self._session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
@@ -29,7 +49,8 @@ class CpuBackend:
             raise InputError(f"ONNX Runtime cannot load {graph}: {str(error).splitlines()[0]}") from None
 
     def logits(self, logmel: np.ndarray, context: np.ndarray) -> np.ndarray:
-        return self._session.run([LOGITS], {LOGMEL: logmel[None], CONTEXT: context[None]})[0][0]
+        with self._turn:
+            return self._session.run([LOGITS], {LOGMEL: logmel[None], CONTEXT: context[None]})[0][0]
 
 
 def load_cpu_backend(bundle: Bundle, threads: int = 1) -> CpuBackend:

@@ -10,7 +10,7 @@ from geoat_edge.core.errors import GeoatError, InputError, ServiceError
 from geoat_edge.core.faults import FaultRegister
 from geoat_edge.model.bundle import Bundle
 from geoat_edge.model.catalogue import ModelChoice, open_model
-from geoat_edge.model.cpu import load_cpu_backend
+from geoat_edge.model.cpu import load_cpu_backend, share_working_memory
 from geoat_edge.model.failover import GPU_FAULT, Failover
 from geoat_edge.model.installed import InstalledModels
 from geoat_edge.model.loading import choose_backend
@@ -41,6 +41,7 @@ class LiveModel:
         self._loaded: ModelChoice | None = None
 
     def __enter__(self) -> "LiveModel":
+        share_working_memory()
         self._load_newest_that_works(
             [self._settings.model] if self._settings.model else self._installed.history()
         )
