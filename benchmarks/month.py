@@ -18,7 +18,6 @@ from unittest import mock
 
 import psutil
 
-from geoat_edge.audio.windows import LiveWindow
 from geoat_edge.core.faults import FaultRegister
 from geoat_edge.core.messages import WINDOW_S, Position
 from geoat_edge.daemon.health import Parts
@@ -26,7 +25,8 @@ from geoat_edge.daemon.node import Node
 from geoat_edge.maps.background import BackgroundSurroundings
 from geoat_edge.model.live import LiveModel
 from geoat_edge.settings import RunSettings
-from geoat_edge.sinks.broker import Publisher
+from geoat_edge.sinks.broker import BrokerSink
+from geoat_edge.sources.source import Window
 from tests.support.broker import Mosquitto
 from tests.support.overpass import Overpass
 from tests.support.processes import wait_until
@@ -39,7 +39,7 @@ RATE = 8000
 class Bus:
     """Stands in for the GPS and the microphone. Its route never repeats, and crosses 30 by 30 km."""
 
-    fault, gaps, dropped_windows, is_waiting_for_device = None, 0, 0, False
+    input, calibration, gaps, dropped_windows, is_waiting_for_device = None, None, 0, 0, False
 
     def __init__(self):
         self.seconds = 0
@@ -48,7 +48,10 @@ class Bus:
     def next_window(self, timeout_s):
         self.seconds += WINDOW_S
         samples = self._sounds[self.seconds // 70 % 2]
-        return LiveWindow(samples, RATE, "bus", time.monotonic() - WINDOW_S, after_gap=False)
+        return Window(samples, RATE, time.monotonic() - WINDOW_S)
+
+    def review(self, record):
+        pass
 
     def position(self, instant):
         lat, lon = 45 + 0.135 * math.sin(self.seconds / 2003), -30 + 0.19 * math.sin(self.seconds / 3217)
@@ -60,21 +63,22 @@ class Bus:
 
 def drive(values, days, pipe):
     settings, bus, real_time = RunSettings(**values), Bus(), time.time
+    faults = FaultRegister()
     with (
         mock.patch("time.time", lambda: real_time() + bus.seconds),
-        BackgroundSurroundings(settings, FaultRegister()) as surroundings,
-        LiveModel(settings, FaultRegister()) as model,
-        Publisher(settings, ["Low", "High"], live=True) as publisher,
+        BackgroundSurroundings(settings, faults) as surroundings,
+        LiveModel(settings, faults) as model,
+        BrokerSink(settings, faults) as publisher,
     ):
         node, process = (
-            Node(settings, Parts(bus, bus.gps(), surroundings, model, publisher)),
+            Node(settings, Parts(bus, bus.gps(), surroundings, model, publisher, faults), [publisher]),
             psutil.Process(),
         )
         for _ in range(days):
             for window in range(WINDOWS_A_DAY):
                 node.step()
                 if window % 60 == 0:
-                    publisher.send_health(node.vitals.health())
+                    publisher.take_health(node.vitals.health())
             health = node.vitals.health()
             stored = sum(path.stat().st_size for path in settings.state_dir.rglob("*"))
             row = process.memory_info().rss / 1e6, process.num_threads(), process.num_fds(), stored / 1e6

@@ -61,7 +61,7 @@ class EventTracker:
     """Give it one node's records in order. Each call returns the events that have ended."""
 
     def __init__(self, thresholds: dict[str, float]) -> None:
-        self._thresholds = thresholds
+        self.thresholds = thresholds
         self._ongoing: dict[str, _Ongoing] = {}
         self._last: Record | None = None
 
@@ -70,7 +70,7 @@ class EventTracker:
         if is_deaf(record.flags):
             return ended + self.close()
         self._last = record
-        for label, threshold in self._thresholds.items():
+        for label, threshold in self.thresholds.items():
             score, ongoing = scores.get(label, -math.inf), self._ongoing.get(label)
             heard = score >= (threshold * RELEASE if ongoing else threshold)
             if ongoing and (not heard or ongoing.duration_s >= LONGEST_S):

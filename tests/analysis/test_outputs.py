@@ -15,8 +15,7 @@ from hypothesis import strategies as st
 from geoat_edge.core.errors import InputError, UsageError
 from geoat_edge.core.messages import Position, Record
 from geoat_edge.sinks.files import rows
-from geoat_edge.sinks.files.output import open_output
-from tests.support.sample_records import sample_record
+from tests.support.sample_records import replay_pipeline, sample_record
 
 THRESHOLDS = {"Siren": 0.5, "=Dog; big": 0.5}
 PLACE = Position(lat=60.17, lon=-24.94, source="track", age_s=0.5)
@@ -33,16 +32,16 @@ NAMES = ["out.jsonl", "out.csv", "out.geojson", "out.selections.txt", "out.txt"]
 
 
 def write(path, records=RECORDS, job="job", **options):
-    with open_output(path, job, THRESHOLDS, **options) as output:
-        for record in records[sum(output.done.values()) :]:
-            output.write(record)
+    with replay_pipeline(path, THRESHOLDS, job, **options) as (pipeline, done):
+        for record in records[sum(done.values()) :]:
+            pipeline.take(record)
     return path and path.read_text(encoding="utf-8")
 
 
 def interrupt(path, count=2, **options):
-    with pytest.raises(KeyboardInterrupt), open_output(path, "job", THRESHOLDS, **options) as output:
+    with pytest.raises(KeyboardInterrupt), replay_pipeline(path, THRESHOLDS, **options) as (pipeline, _):
         for record in RECORDS[:count]:
-            output.write(record)
+            pipeline.take(record)
         raise KeyboardInterrupt
 
 
@@ -139,9 +138,9 @@ def _die(path, events, moment):
     if moment == "between the files":
         replace = os.replace
         type(path).replace = lambda *paths: (replace(*paths), os.kill(os.getpid(), signal.SIGKILL))
-    with open_output(path, "job", THRESHOLDS, events=events) as output:
+    with replay_pipeline(path, THRESHOLDS, events=events) as (pipeline, _):
         for record in RECORDS:
-            output.write(record)
+            pipeline.take(record)
             if moment == "within an event" and record is RECORDS[2]:
                 os.kill(os.getpid(), signal.SIGKILL)
 
@@ -158,19 +157,18 @@ def test_a_killed_job_resumes_to_the_same_bytes(tmp_path, name, moment):
             process = multiprocessing.get_context("fork").Process(target=_die, args=(path, events, moment))
             process.start()
             process.join()
-            assert process.exitcode == -signal.SIGKILL and not events.exists()
+            assert process.exitcode == -signal.SIGKILL and not path.exists()
         write(path, events=events)
         results.append({file.name: file.read_bytes() for file in folder.iterdir()})
     assert results[0] == results[1]
 
 
-def test_a_resumed_job_knows_what_is_done_and_ignores_repeats(tmp_path):
+def test_a_resumed_job_knows_what_is_done(tmp_path):
     interrupt(tmp_path / "out.jsonl", 4)
-    with open_output(tmp_path / "out.jsonl", "job", THRESHOLDS) as output:
-        assert output.done == {"=1+1.wav": 3, "day/ö,\t2.wav": 1}
-        assert list(output.resumed()) == RECORDS[:4]
-        for record in RECORDS:
-            output.write(record)
+    with replay_pipeline(tmp_path / "out.jsonl", THRESHOLDS) as (pipeline, done):
+        assert done == {"=1+1.wav": 3, "day/ö,\t2.wav": 1}
+        for record in RECORDS[4:]:
+            pipeline.take(record)
     assert (tmp_path / "out.jsonl").read_text(encoding="utf-8") == write(tmp_path / "whole.jsonl")
 
 
@@ -196,7 +194,7 @@ def test_another_jobs_progress_is_neither_mixed_in_nor_dropped_silently(tmp_path
 
 
 def test_two_jobs_cannot_write_one_file(tmp_path):
-    with open_output(tmp_path / "out.csv", "job", THRESHOLDS), pytest.raises(UsageError, match="another job"):
+    with replay_pipeline(tmp_path / "out.csv", THRESHOLDS), pytest.raises(UsageError, match="another job"):
         write(tmp_path / "out.csv", overwrite=True)
 
 
@@ -222,18 +220,19 @@ def test_a_newer_or_foreign_journal_is_refused_and_kept(tmp_path):
 )
 def test_an_unusable_name_is_refused_before_any_work(tmp_path, name, events, problem):
     with pytest.raises(UsageError, match=problem):
-        open_output(tmp_path / name, "job", THRESHOLDS, events=tmp_path / events).__enter__()
+        replay_pipeline(tmp_path / name, THRESHOLDS, events=tmp_path / events).__enter__()
     assert list(tmp_path.iterdir()) == []
 
 
 def test_memory_does_not_grow_with_the_job(tmp_path):
     def peak(count):
         tracemalloc.start()
-        with open_output(
-            tmp_path / f"{count}.geojson", "job", THRESHOLDS, events=tmp_path / f"{count}.txt"
-        ) as output:
+        with replay_pipeline(tmp_path / f"{count}.geojson", THRESHOLDS, events=tmp_path / f"{count}.txt") as (
+            pipeline,
+            _,
+        ):
             for index in range(count):
-                output.write(sample_record(index, {"Siren": index % 2}, file="a.wav", offset_s=index * 10))
+                pipeline.take(sample_record(index, {"Siren": index % 2}, file="a.wav", offset_s=index * 10))
         used = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         return used

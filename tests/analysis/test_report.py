@@ -19,9 +19,8 @@ from geoat_edge.report.page import render_page
 from geoat_edge.report.reading import Damage, read_all, window_of
 from geoat_edge.report.summary import summarise
 from geoat_edge.report.table import tabulate
-from geoat_edge.sinks.files.output import open_output
 from tests.support.processes import assert_one_line_error, edge
-from tests.support.sample_records import NOON, sample_record
+from tests.support.sample_records import NOON, replay_pipeline, sample_record
 
 HELSINKI = ZoneInfo("Europe/Helsinki")
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -203,9 +202,9 @@ def test_mosquitto_subs_output_with_topics_and_other_messages_reads_as_the_recor
 @pytest.mark.parametrize(("delimiter", "title"), [(",", ""), (";", "sep=;\n"), ("\t", "May\n\n")])
 def test_our_csv_reads_as_the_records_even_after_a_spreadsheet_saved_it(tmp_path, delimiter, title):
     path = tmp_path / "records.csv"
-    with open_output(path, "job", {}) as output:
+    with replay_pipeline(path, {}) as (pipeline, _):
         for record in RECORDS:
-            output.write(record)
+            pipeline.take(record)
     rows = list(csv.reader(path.read_text().splitlines()))
     if delimiter == ";":
         rows = [[re.sub(r"^(-?\d+)\.(\d+)$", r"\1,\2", cell) for cell in row] for row in rows]
@@ -255,11 +254,12 @@ def test_joined_csvs_are_each_read_by_their_own_heading_and_events_passed_over(t
     level = RECORDS[0].level.model_copy(update={"bands": {"1000": -60}})
     records = [RECORDS[0].model_copy(update={"level": level}), *RECORDS[1:]]
     for name, part in {"a": records[:1], "b": records[1:]}.items():
-        with open_output(
-            tmp_path / f"{name}.csv", "job", {}, events=tmp_path / f"{name}-events.csv"
-        ) as output:
+        with replay_pipeline(tmp_path / f"{name}.csv", {}, events=tmp_path / f"{name}-events.csv") as (
+            pipeline,
+            _,
+        ):
             for record in part:
-                output.write(record)
+                pipeline.take(record)
     (tmp_path / "all").write_bytes(b"".join((tmp_path / f"{name}.csv").read_bytes() for name in "ab"))
     assert read(tmp_path / "all") == (summary_of(RECORDS), Damage())
     assert len(list(read_all(tmp_path.glob("*.csv"), Damage()))) == len(RECORDS)

@@ -1,50 +1,34 @@
 """The main loop, with real models and windows that the test hands it."""
 
-import json
 import time
-from types import SimpleNamespace
 
-from geoat_edge.audio.windows import LiveWindow
-from geoat_edge.core.faults import FaultRegister
 from geoat_edge.daemon import node
-from geoat_edge.daemon.health import Parts
-from geoat_edge.maps.background import BackgroundSurroundings
 from geoat_edge.model.loading import load_tagger
 from geoat_edge.settings import RunSettings
-from tests.support.tiny_bundle import LOW_HZ, make_tiny_bundle, tone
+from tests.support.node import Collector, make_node, window
+from tests.support.tiny_bundle import HIGH_HZ, make_tiny_bundle
 
 
-def window():
-    return LiveWindow(tone(LOW_HZ, 10), 16000, "mic", time.monotonic() - 10, after_gap=False)
-
-
-def make_node(settings, current_tagger, waiting=()):
-    windows = iter(waiting)
-    microphone = SimpleNamespace(fault=None, stop=int, next_window=lambda _: next(windows, None))
-    model = SimpleNamespace(tagger=current_tagger)
-    return node.Node(
-        settings, Parts(microphone, None, BackgroundSurroundings(settings, FaultRegister()), model, None)
-    )
-
-
-def test_an_update_that_renames_a_withheld_class_is_not_used(tmp_path, tiny_model, capsys):
+def test_an_update_that_renames_a_withheld_class_is_not_used(tmp_path, tiny_model):
     settings = RunSettings(model=tiny_model, position="45,-30", withhold="Low")
     old = load_tagger(settings)
     renamed = load_tagger(RunSettings(model=make_tiny_bundle(tmp_path, "renamed").folder))
     renamed.bundle.manifest.labels[0] = "Hum"
     renamed.bundle.manifest.thresholds["Hum"] = 0.5
-    taggers = [old]
-    running = make_node(settings, lambda: taggers[-1])
+    taggers, sink = [old], Collector()
+    running = make_node(settings, sink, tagger=lambda: taggers[-1])
+
+    def fault():
+        return {fault.code: fault.text for fault in running.vitals.parts.faults.active()}.get("model.refused")
 
     taggers.append(renamed)
     running.tag(window())
-    record = json.loads(capsys.readouterr().out)
-    assert (record["model"], record["tags"]) == (old.id, [])
-    assert "no class 'Low'" in running.vitals.input_faults()[0]
+    assert (sink.records[0].model, sink.records[0].tags) == (old.id, [])
+    assert "no class 'Low'" in fault()
 
     taggers.pop()
     running.tag(window())
-    assert running.vitals.input_faults() == []
+    assert fault() is None
 
 
 def test_a_stop_does_not_wait_for_a_model_that_is_behind(tiny_model, monkeypatch):
@@ -52,6 +36,17 @@ def test_a_stop_does_not_wait_for_a_model_that_is_behind(tiny_model, monkeypatch
     tagger = load_tagger(settings)
     scores = tagger.scores
     monkeypatch.setattr(tagger, "scores", lambda *given: time.sleep(node.LAST_WINDOWS_S) or scores(*given))
-    running = make_node(settings, lambda: tagger, [window()] * 6)
+    running = make_node(settings, tagger=lambda: tagger, waiting=[window()] * 6)
     running.finish()
     assert running.vitals.windows == 1
+
+
+def test_events_are_found_without_a_broker_and_only_a_sink_that_asks_gets_sound(tiny_model):
+    plain, listening = Collector(), Collector()
+    listening.wants_sound = True
+    running = make_node(RunSettings(model=tiny_model, position="45,-30", withhold="High"), plain, listening)
+    running.tag(window())
+    running.tag(window(HIGH_HZ))
+    assert [event.label for event in plain.events] == ["Low"] == plain.labels
+    assert plain.sounds == [] and plain.records[0].scores is None
+    assert len(listening.sounds[1].window.samples) == 160_000 and listening.sounds[1].scores["High"] > 0.5

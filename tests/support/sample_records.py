@@ -1,8 +1,11 @@
 """Records with sensible defaults, for tests of what consumes them."""
 
+import contextlib
 from datetime import datetime, timedelta, timezone
 
 from geoat_edge.core.messages import Level, Record, Tag
+from geoat_edge.replay.outlets import open_pipeline
+from geoat_edge.settings import ReplaySettings
 
 NOON = datetime(2026, 5, 4, 12, tzinfo=timezone.utc)
 
@@ -25,3 +28,12 @@ def sample_record(index=0, scores=None, level=60.0, unit="dB SPL", first=NOON, n
         "scores": scores,
     }
     return Record(**defaults | fields)
+
+
+@contextlib.contextmanager
+def replay_pipeline(output, thresholds, job="job", lengths_s=None, **settings):
+    """The pipeline and sinks of `replay --output`, and how many windows an earlier try has done."""
+    with contextlib.ExitStack() as stack:
+        yield open_pipeline(
+            stack, ReplaySettings(output=output, **settings), thresholds, job, lengths_s or {}
+        )

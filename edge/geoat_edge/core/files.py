@@ -1,18 +1,27 @@
 """Writing files so that a power cut leaves the old content or the new, never a mixture."""
 
+import contextlib
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 
-def write_atomically(path: Path, content: bytes | memoryview) -> None:
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+@contextlib.contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """A draft to write, which replaces `path` unless the block raises."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
-        partial.write_bytes(content)
-        sync(partial)
-        partial.replace(path)
+        yield draft
+        sync(draft)
+        draft.replace(path)
     finally:
-        partial.unlink(missing_ok=True)
+        draft.unlink(missing_ok=True)
     sync(path.parent)
+
+
+def write_atomically(path: Path, content: bytes | memoryview) -> None:
+    with atomic(path) as draft:
+        draft.write_bytes(content)
 
 
 def sync(path: Path) -> None:

@@ -14,26 +14,23 @@ from geoat_edge.maps.surroundings import Surroundings
 from geoat_edge.model.live import LiveModel
 from geoat_edge.model.tagger import Tagger
 from geoat_edge.position.gps import Gps
-from geoat_edge.sinks.broker import Publisher
-from geoat_edge.sources.microphone import Microphone
+from geoat_edge.settings import RunSettings
+from geoat_edge.sinks.broker import BrokerSink
+from geoat_edge.sources.source import LiveSource
 
 VERSION = version("geoat")
-INPUT_FAULTS = {
-    "dead": "the microphone gives only silence; check that it is not muted",
-    "stuck": "the microphone's signal is stuck; unplug it and plug it in again",
-}
 
 
 @dataclass(frozen=True)
 class Parts:
     """What a running node is made of."""
 
-    microphone: Microphone
+    source: LiveSource
     gps: Gps | None
     surroundings: Surroundings
     model: LiveModel
-    publisher: Publisher | None
-    faults: FaultRegister = field(default_factory=FaultRegister)
+    broker: BrokerSink | None
+    faults: FaultRegister
 
     def utc(self, instant: float) -> tuple[datetime, Clock]:
         return utc_at(instant, self.gps.utc_offset() if self.gps else None)
@@ -41,7 +38,7 @@ class Parts:
 
 @dataclass
 class Vitals:
-    node: str
+    settings: RunSettings
     parts: Parts
     tagger: Tagger
     started: float = field(default_factory=time.monotonic)
@@ -49,47 +46,34 @@ class Vitals:
     last_record: Record | None = None
     last_record_at: float | None = None
     latency_ms: float | None = None
-    calibration_fault: str | None = None
-    update_fault: str | None = None
     had_context: deque[bool] = field(default_factory=lambda: deque(maxlen=3600 // WINDOW_S))
 
-    def count(self, record: Record, tagger: Tagger, window_ended: float) -> None:
+    def count(self, record: Record, window_ended: float) -> None:
         self.windows += 1
-        self.tagger, self.last_record, self.last_record_at = tagger, record, time.monotonic()
+        self.last_record, self.last_record_at = record, time.monotonic()
         self.latency_ms = round(max(0, self.last_record_at - window_ended) * 1000, 1)
         self.had_context.append(record.context != "none")
-
-    def input_faults(self) -> list[str]:
-        if fault := self.parts.microphone.fault:
-            return [fault]
-        flags = self.last_record.flags if self.last_record else []
-        faults = [*map(INPUT_FAULTS.get, flags), self.calibration_fault, self.update_fault]
-        return [fault for fault in faults if fault]
 
     def health(self) -> Health:
         parts, now = self.parts, time.monotonic()
         utc, clock = parts.utc(now)
-        delivery = parts.publisher.delivery() if parts.publisher else None
+        delivery = parts.broker.delivery() if parts.broker else None
         fix_age_s = parts.gps.fix_age_s() if parts.gps else None
         had_context = list(self.had_context)
         return Health(
-            node=self.node,
+            node=self.settings.node,
             time=utc,
             clock=clock,
             version=VERSION,
             uptime_s=round(now - self.started, 1),
-            faults=[
-                *self.input_faults(),
-                *(fault.text for fault in parts.faults.active()),
-                *(delivery.faults if delivery else []),
-            ],
+            faults=[fault.text for fault in parts.faults.active()],
             windows=self.windows,
             last_window_age_s=self.last_record_at and round(now - self.last_record_at, 1),
             latency_ms=self.latency_ms,
             model=self.tagger.id,
             backend=self.tagger.backend.name,
-            audio_gaps=parts.microphone.gaps,
-            dropped_windows=parts.microphone.dropped_windows,
+            audio_gaps=parts.source.gaps,
+            dropped_windows=parts.source.dropped_windows,
             fix_age_s=fix_age_s and round(fix_age_s, 1),
             context=self.last_record.context if self.last_record else "none",
             map_coverage=round(sum(had_context) / len(had_context), 3) if had_context else None,

@@ -9,22 +9,19 @@ from geoat_edge.daemon.node import Node
 from geoat_edge.daemon.service import StopSignal, ThreadWatch, is_service, notify, sole_daemon
 from geoat_edge.maps.background import BackgroundSurroundings
 from geoat_edge.model.live import LiveModel
+from geoat_edge.pipeline import shown_thresholds
 from geoat_edge.position.gps import Gps
-from geoat_edge.privacy import check_withheld, shown_labels
 from geoat_edge.settings import RunSettings
-from geoat_edge.sinks.broker import Publisher
-from geoat_edge.sources.microphone import Microphone
+from geoat_edge.sinks.broker import BrokerSink
+from geoat_edge.sinks.live import broker_sinks
+from geoat_edge.sinks.terminal import RecordPrinter
+from geoat_edge.sources.live import open_source
 
 
 def run(settings: RunSettings) -> None:
     threads = ThreadWatch()
     with sole_daemon(settings), contextlib.ExitStack() as stack:
-        parts = _start_parts(settings, stack)
-        node = Node(settings, parts)
-        if settings.metrics:
-            from geoat_edge.daemon.metrics import serve_metrics
-
-            stack.enter_context(serve_metrics(*settings.metrics, node.vitals.health))
+        node = _start(settings, stack)
         stop = StopSignal()
         notify("READY=1")
         while not (stop.received or threads.failed):
@@ -35,17 +32,18 @@ def run(settings: RunSettings) -> None:
             raise ServiceError(f"the {threads.failed} thread failed")
 
 
-def _start_parts(settings: RunSettings, stack: contextlib.ExitStack) -> Parts:
-    faults = FaultRegister()
-    surroundings = stack.enter_context(BackgroundSurroundings(settings, faults, unattended=is_service()))
-    gps = None if settings.position else stack.enter_context(Gps(settings, faults))
-    model = stack.enter_context(LiveModel(settings, faults))
-    labels = model.tagger().bundle.manifest.labels
-    check_withheld(labels, settings.withhold)
-    publisher = None
-    if settings.mqtt:
-        publisher = stack.enter_context(
-            Publisher(settings, shown_labels(labels, settings.withhold), live=True)
-        )
-    microphone = stack.enter_context(Microphone(settings.device))
-    return Parts(microphone, gps, surroundings, model, publisher, faults)
+def _start(settings: RunSettings, stack: contextlib.ExitStack) -> Node:
+    faults, enter = FaultRegister(), stack.enter_context
+    surroundings = enter(BackgroundSurroundings(settings, faults, unattended=is_service()))
+    gps = None if settings.position else enter(Gps(settings, faults))
+    model = enter(LiveModel(settings, faults))
+    shown_thresholds(model.tagger().bundle.manifest, settings)  # refuses before the node says `online`
+    broker = enter(BrokerSink(settings, faults)) if settings.mqtt else None
+    sinks = [broker, *map(enter, broker_sinks(settings, faults, broker))] if broker else [RecordPrinter()]
+    source = enter(open_source(settings, faults))
+    node = Node(settings, Parts(source, gps, surroundings, model, broker, faults), sinks)
+    if settings.metrics:
+        from geoat_edge.daemon.metrics import serve_metrics
+
+        enter(serve_metrics(*settings.metrics, node.vitals.health))
+    return node

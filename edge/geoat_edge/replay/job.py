@@ -14,13 +14,12 @@ from geoat_edge.core.text import printable
 from geoat_edge.maps.surroundings import Surroundings
 from geoat_edge.model.bundle import Bundle
 from geoat_edge.model.loading import choose_bundle
-from geoat_edge.privacy import check_withheld
+from geoat_edge.pipeline import shown_thresholds
+from geoat_edge.replay.outlets import open_pipeline
 from geoat_edge.replay.pieces import Defect, cut_pieces
-from geoat_edge.replay.sending import send_to_broker
 from geoat_edge.replay.whereabouts import Whereabouts
 from geoat_edge.replay.workers import start_workers
 from geoat_edge.settings import RecordSettings, ReplaySettings
-from geoat_edge.sinks.files.output import open_output
 from geoat_edge.sources.recordings import Source, find_files, read_sources
 
 # A change to one of these changes the records, so it gives them new ids and cannot resume an old job.
@@ -64,30 +63,17 @@ def _tag(sources: list[Source], settings: ReplaySettings, failures: Failures) ->
     with contextlib.ExitStack() as stack:
         surroundings = stack.enter_context(Surroundings(settings))
         bundle = choose_bundle(settings)
-        check_withheld(bundle.manifest.labels, settings.withhold)
+        thresholds = shown_thresholds(bundle.manifest, settings)
         whereabouts = Whereabouts(settings, surroundings, bundle.manifest.square)
         keys = _keys(sources, settings, bundle)
         total = sum(source.windows for source in sources)
         edited = [path.stat().st_mtime_ns for path in (settings.track, settings.map) if path]
         tag_pieces = stack.enter_context(start_workers(settings, bundle.id, total))
-        send = stack.enter_context(send_to_broker(settings, bundle.manifest))
-        output = stack.enter_context(
-            open_output(
-                settings.output,
-                _digest(*keys, *edited, *(source.name for source in sources)),
-                bundle.manifest.thresholds,
-                settings.overwrite,
-                events=settings.events,
-                scores=settings.scores,
-                stdout=not settings.mqtt,
-                lengths_s={source.name: source.recording.duration_s for source in sources},
-            )
-        )
-        done = dict(output.done)
+        job = _digest(*keys, *edited, *(source.name for source in sources))
+        lengths_s: dict[str | None, float] = {source.name: source.recording.duration_s for source in sources}
+        pipeline, done = open_pipeline(stack, settings, thresholds, job, lengths_s)
         if windows := sum(done.values()):
             log.info("resuming after %d of %d windows", windows, total)
-        for record in output.resumed() if settings.mqtt else ():
-            send(record)  # again, under the same id, in case it never left
 
         # A table on the terminal is its own sign of progress.
         progress = stack.enter_context(
@@ -100,8 +86,7 @@ def _tag(sources: list[Source], settings: ReplaySettings, failures: Failures) ->
             for piece in cut_pieces(source, key, done.get(source.name, 0), whereabouts.at)
         )
         for record in _new_records(tag_pieces(pieces), sources, done, failures):
-            output.write(record)
-            send(record)
+            pipeline.take(record)
             progress.advance(task)
             windows += 1
         return windows

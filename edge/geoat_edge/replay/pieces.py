@@ -12,9 +12,10 @@ from geoat_edge.core.errors import InputError
 from geoat_edge.core.messages import WINDOW_S, Position, Record
 from geoat_edge.maps.surroundings import Place
 from geoat_edge.model.tagger import Tagger
-from geoat_edge.pipeline import Window, make_record
+from geoat_edge.pipeline import Occasion, make_record
 from geoat_edge.settings import RecordSettings
 from geoat_edge.sources.recordings import Source
+from geoat_edge.sources.source import Window
 
 PIECE_WINDOWS = 12
 
@@ -56,19 +57,10 @@ def tag_piece(piece: Piece, tagger: Tagger, settings: RecordSettings) -> Iterato
         for number, (position, place), samples in zip(
             itertools.count(piece.first), piece.whereabouts, windows
         ):
-            window = Window(
-                name=f"{piece.key}/{number}",
-                samples=samples,
-                rate=rate,
-                start=source.time_at(number * WINDOW_S),
-                clock=source.clock,
-                position=position,
-                place=place,
-                calibration_db=settings.calibration_db,
-                file=source.name,
-                offset_s=number * WINDOW_S,
-            )
-            yield make_record(window, tagger, settings)
+            window = Window(samples, rate, number * WINDOW_S, calibration_db=settings.calibration_db)
+            start = source.time_at(window.started)
+            occasion = Occasion(f"{piece.key}/{number}", start, source.clock, position, place, source.name)
+            yield make_record(window, occasion, tagger, settings)[0]
             if len(samples) < WINDOW_S * rate:
                 next(windows, None)  # raises if the window is short because the file breaks off
     except InputError as error:

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from typing_extensions import Self
+
 from geoat_edge.core.messages import Alert, Event, Health, Record
 from geoat_edge.sources.source import Window
 
@@ -14,6 +16,11 @@ class Findings:
     record: Record | None = None
     events: Sequence[Event] = ()
     alerts: Sequence[Alert] = ()
+
+    def messages(self, topic: str) -> Sequence[Record | Event | Alert]:
+        if topic == "windows":
+            return [self.record] if self.record else []
+        return self.events if topic == "events" else self.alerts
 
 
 @dataclass(frozen=True)
@@ -27,9 +34,10 @@ class Sound:
 class Sink:
     """A context manager that overrides what it needs. While the node runs, no method waits for a network."""
 
+    wants_scores = False  # in each record, even without --scores
     wants_sound = False
 
-    def __enter__(self) -> "Sink":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -5,15 +5,17 @@ from datetime import timedelta
 
 from geoat_edge.core.messages import Record, format_time
 from geoat_edge.core.text import printable
+from geoat_edge.sinks.sink import Findings, Sink
 
 
-class RecordPrinter:
+class RecordPrinter(Sink):
     def __init__(self) -> None:
         self._is_terminal = sys.stdout.isatty()
         self._heading: tuple[str | None, str] | None = None
 
-    def write(self, record: Record) -> None:
-        print(self._table_lines(record) if self._is_terminal else record.model_dump_json(), flush=True)
+    def take(self, findings: Findings) -> None:
+        if record := findings.record:
+            print(self._table_lines(record) if self._is_terminal else record.model_dump_json(), flush=True)
 
     def _table_lines(self, record: Record) -> str:
         lines, level = [], record.level

@@ -2,132 +2,121 @@
 
 import csv
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
 from pathlib import Path, PurePath
 from typing import TextIO
 
 from geoat_edge.core.errors import UsageError
-from geoat_edge.core.messages import Event, Record
-from geoat_edge.events import EventTracker
-from geoat_edge.sinks.files.rows import EVENT_COLUMNS, as_text, flatten
+from geoat_edge.core.messages import Event
+from geoat_edge.sinks.files.rows import Row, as_text, columns, flatten
+from geoat_edge.sinks.sink import Findings
 
-Messages = Iterable[Record | Event]
 # Raven wants a frequency range for its boxes. A tag has none, so they span that of most everyday sound.
 _RAVEN_TOP_HZ = 8000
 
 
-@dataclass(frozen=True)
-class Results:
-    """A job's messages, which can be read more than once."""
+class JsonLines:
+    def __init__(self, file: TextIO, topic: str, lengths_s: Mapping[str | None, float]) -> None:
+        self.file, self.topic, self.lengths_s, self.count = file, topic, lengths_s, 0
+        self.begin()
 
-    scored_records: Callable[[], Iterator[Record]]
-    thresholds: dict[str, float]
-    keep_scores: bool
-    lengths_s: Mapping[str | None, float]
+    def begin(self) -> None:
+        pass
 
-    def records(self) -> Iterator[Record]:
-        return (shown(record, self.keep_scores) for record in self.scored_records())
+    def take(self, findings: Findings) -> None:
+        for message in findings.messages(self.topic):
+            self.write(message)
+            self.count += 1
 
-    def events(self) -> Iterator[Event]:
-        return (event for event, _, _ in self.events_on_timeline())
+    def write(self, message: Row) -> None:
+        self.file.write(message.model_dump_json() + "\n")
 
-    def events_on_timeline(self) -> Iterator[tuple[Event, float, float]]:
-        """Each event with its start and end in seconds, were the recordings laid end to end."""
-        tracker, elapsed, last_end = EventTracker(self.thresholds), 0.0, 0.0
-        file_starts: dict[str | None, float] = {}
+    def finish(self) -> None:
+        pass
 
-        def placed(events: list[Event]) -> Iterator[tuple[Event, float, float]]:
-            return ((event, file_starts[event.file] + (event.offset_s or 0), last_end) for event in events)
 
-        for record in self.scored_records():
+class Csv(JsonLines):
+    def write(self, message: Row) -> None:
+        row = flatten(message)
+        if not self.count:
+            self._writer = csv.DictWriter(self.file, columns(self.topic) or list(row))
+            self._writer.writeheader()
+        self._writer.writerow({name: as_text(cell) for name, cell in row.items()})
+
+    def finish(self) -> None:
+        """A quiet recording has no events, and its table still needs a header."""
+        if not self.count and (names := columns(self.topic)):
+            csv.writer(self.file).writerow(names)
+
+
+class GeoJson(JsonLines):
+    def begin(self) -> None:
+        self.file.write('{"type": "FeatureCollection", "features": [')
+
+    def write(self, message: Row) -> None:
+        place = message.position
+        point = {"type": "Point", "coordinates": [place.lon, place.lat]} if place else None
+        feature = {"type": "Feature", "geometry": point, "properties": flatten(message)}
+        self.file.write(("," if self.count else "") + "\n" + json.dumps(feature, ensure_ascii=False))
+
+    def finish(self) -> None:
+        self.file.write("\n]}\n")
+
+
+class Audacity(JsonLines):
+    """Events, with their start and end in seconds were the recordings laid end to end."""
+
+    def begin(self) -> None:
+        self._file_starts: dict[str | None, float] = {}
+        self._elapsed = self._last_end = 0.0
+
+    def take(self, findings: Findings) -> None:
+        for event in findings.events:
+            self.count += 1
+            begin = self._file_starts[event.file] + (event.offset_s or 0)
+            self.file.write(_tabbed(self.cells(event, f"{begin:.3f}", f"{self._last_end:.3f}")))
+        if record := findings.record:
+            start, end = self._file_starts.setdefault(record.file, self._elapsed), record.offset_s or 0
             # A recording can be longer than its windows, since a very short tail is not tagged.
-            length_s = self.lengths_s.get(record.file, (record.offset_s or 0) + record.duration_s)
-            elapsed = file_starts.setdefault(record.file, elapsed) + length_s
-            yield from placed(tracker.add(record, record.scores or {}))
-            last_end = file_starts[record.file] + (record.offset_s or 0) + record.duration_s
-        yield from placed(tracker.close())
+            self._elapsed = start + self.lengths_s.get(record.file, end + record.duration_s)
+            self._last_end = start + end + record.duration_s
+
+    def cells(self, event: Event, begin: str, end: str) -> Iterable[object]:
+        return begin, end, event.label
 
 
-Renderer = Callable[[Results, TextIO], None]
+class Raven(Audacity):
+    def begin(self) -> None:
+        super().begin()
+        self.file.write(
+            "Selection\tView\tChannel\tBegin Time (s)\tEnd Time (s)\tLow Freq (Hz)\tHigh Freq (Hz)\t"
+            "Begin File\tBegin Path\tFile Offset (s)\tAnnotation\tScore\n"
+        )
+
+    def cells(self, event: Event, begin: str, end: str) -> Iterable[object]:
+        box, path = (begin, end, 0, _RAVEN_TOP_HZ), event.file or ""
+        source = (PurePath(path).name, path, event.offset_s)
+        return self.count, "Spectrogram 1", 1, *box, *source, event.label, event.peak_score
 
 
-def shown(record: Record, keep_scores: bool) -> Record:
-    return record if keep_scores else record.model_copy(update={"scores": None})
+_FORMATS = {
+    (".selections.txt", ".raven.txt", ".raven"): Raven,
+    (".txt",): Audacity,
+    (".jsonl", ".ndjson"): JsonLines,
+    (".csv",): Csv,
+    (".geojson",): GeoJson,
+}
 
 
-def renderer_for(path: Path, of_events: bool) -> Renderer:
-    """Label formats hold events either way."""
-    name, suffix = path.name.lower(), path.suffix.lower()
-    if name.endswith((".selections.txt", ".raven.txt", ".raven")):
-        return _write_raven
-    if suffix == ".txt":
-        return _write_audacity
-    if suffix == ".csv" and of_events:
-        return _write_events_csv
-    if write := _WRITERS.get(suffix):
-        return lambda results, file: write(results.events() if of_events else results.records(), file)
+def format_of(path: Path) -> type[JsonLines]:
+    for endings, kind in _FORMATS.items():
+        if path.name.lower().endswith(endings):
+            return kind
     raise UsageError(
         f"{path}: the name must end in .jsonl, .csv, .geojson, .selections.txt (Raven) or .txt (Audacity)"
     )
 
 
-def _write_json_lines(messages: Messages, file: TextIO) -> None:
-    file.writelines(message.model_dump_json() + "\n" for message in messages)
-
-
-def _write_csv(messages: Messages, file: TextIO) -> None:
-    writer = None
-    for message in messages:
-        row = flatten(message)
-        if writer is None:
-            writer = csv.DictWriter(file, list(row))
-            writer.writeheader()
-        writer.writerow({name: as_text(cell) for name, cell in row.items()})
-
-
-def _write_events_csv(results: Results, file: TextIO) -> None:
-    """A quiet recording has no events, and its table still needs a header."""
-    _write_csv(results.events(), file)
-    if not file.tell():
-        csv.writer(file).writerow(EVENT_COLUMNS)
-
-
-def _write_geojson(messages: Messages, file: TextIO) -> None:
-    file.write('{"type": "FeatureCollection", "features": [')
-    for index, message in enumerate(messages):
-        place = message.position
-        point = {"type": "Point", "coordinates": [place.lon, place.lat]} if place else None
-        feature = {"type": "Feature", "geometry": point, "properties": flatten(message)}
-        file.write(("," if index else "") + "\n" + json.dumps(feature, ensure_ascii=False))
-    file.write("\n]}\n")
-
-
-def _write_raven(results: Results, file: TextIO) -> None:
-    file.write(
-        "Selection\tView\tChannel\tBegin Time (s)\tEnd Time (s)\tLow Freq (Hz)\tHigh Freq (Hz)\t"
-        "Begin File\tBegin Path\tFile Offset (s)\tAnnotation\tScore\n"
-    )
-    for number, (event, begin, end) in enumerate(results.events_on_timeline(), 1):
-        path = event.file or ""
-        box = (f"{begin:.3f}", f"{end:.3f}", 0, _RAVEN_TOP_HZ)
-        source = (PurePath(path).name, path, event.offset_s)
-        file.write(_tabbed((number, "Spectrogram 1", 1, *box, *source, event.label, event.peak_score)))
-
-
-def _write_audacity(results: Results, file: TextIO) -> None:
-    for event, begin, end in results.events_on_timeline():
-        file.write(_tabbed((f"{begin:.3f}", f"{end:.3f}", event.label)))
-
-
 def _tabbed(cells: Iterable[object]) -> str:
     """Neither program knows quoting, so a tab or line break in a cell becomes a space."""
     return "\t".join(str(cell).translate({9: " ", 10: " ", 13: " "}) for cell in cells) + "\n"
-
-
-_WRITERS = {
-    ".jsonl": _write_json_lines,
-    ".ndjson": _write_json_lines,
-    ".csv": _write_csv,
-    ".geojson": _write_geojson,
-}

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from geoat_edge.core.errors import InputError, UsageError
 from geoat_edge.core.messages import Record
+from geoat_edge.sinks.sink import Findings, Sink
 
 _VERSION = 1
 _TABLES = """
@@ -15,25 +16,33 @@ CREATE TABLE IF NOT EXISTS windows (file TEXT, offset_s REAL, record TEXT NOT NU
 """
 
 
-class Journal:
-    """With no path it is a temporary file, which nothing can resume."""
+def journal_path(output: Path) -> Path:
+    return output.with_name(output.name + ".partial")
 
-    def __init__(self, path: Path | None, job: str, overwrite: bool) -> None:
+
+class Journal(Sink):
+    """It is deleted once the job has ended well."""
+
+    wants_scores = True  # a resumed job finds its events again from them
+
+    def __init__(self, path: Path, job: str, overwrite: bool) -> None:
         self._path = path
         with self._errors():
-            self._db = sqlite3.connect(path or "", timeout=0, isolation_level=None)
+            self._db = sqlite3.connect(path, timeout=0, isolation_level=None)
             try:
                 self._claim(job, overwrite)
             except BaseException:
                 self._db.close()
                 raise
 
-    def append(self, record: Record) -> None:
-        with self._errors():
-            row = (record.file, record.offset_s, record.model_dump_json())
-            self._db.execute("INSERT OR IGNORE INTO windows VALUES (?, ?, ?)", row)
+    def take(self, findings: Findings) -> None:
+        if record := findings.record:
+            with self._errors():
+                row = (record.file, record.offset_s, record.model_dump_json())
+                self._db.execute("INSERT OR IGNORE INTO windows VALUES (?, ?, ?)", row)
 
     def counts(self) -> dict[str, int]:
+        """How many windows of each file, by `Record.file`, this job has tagged."""
         with self._errors():
             return dict(self._db.execute("SELECT file, count(*) FROM windows GROUP BY file"))
 
@@ -42,9 +51,9 @@ class Journal:
             for (text,) in self._db.execute("SELECT record FROM windows ORDER BY rowid"):
                 yield Record.model_validate_json(text)
 
-    def close(self, keep: bool) -> None:
+    def __exit__(self, *failure: object) -> None:
         self._db.close()
-        if self._path and not keep:
+        if not any(failure):
             self._path.unlink(missing_ok=True)
 
     def _claim(self, job: str, overwrite: bool) -> None:
@@ -74,4 +83,4 @@ class Journal:
         except sqlite3.Error as error:
             if "locked" in str(error):
                 raise UsageError(f"another job is writing {self._path}") from None
-            raise InputError(f"{self._path or 'a temporary file'}: {error}") from None
+            raise InputError(f"{self._path}: {error}") from None

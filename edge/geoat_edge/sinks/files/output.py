@@ -2,75 +2,67 @@
 
 import filecmp
 import os
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from functools import partial
+import shutil
+import tempfile
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TextIO
 
 from geoat_edge.core.errors import UsageError
-from geoat_edge.core.files import sync
-from geoat_edge.core.messages import Record
-from geoat_edge.sinks.files.formats import Results, renderer_for, shown
-from geoat_edge.sinks.files.journal import Journal
-from geoat_edge.sinks.terminal import RecordPrinter
+from geoat_edge.core.files import atomic
+from geoat_edge.sinks.files.formats import format_of
+from geoat_edge.sinks.files.journal import Journal, journal_path
+from geoat_edge.sinks.sink import Findings, Sink
 
 
-class Output:
-    def __init__(self, journal: Journal | None, printer: RecordPrinter | None, keep_scores: bool) -> None:
-        self._journal, self._printer, self._keep_scores = journal, printer, keep_scores
-        # How many windows of each file, by `Record.file`, an interrupted run of this job has written.
-        self.done: dict[str, int] = journal.counts() if journal else {}
+class FileSink(Sink):
+    """Writes to a file without a name, so that a job that is killed leaves nothing but its journal."""
 
-    def resumed(self) -> Iterator[Record]:
-        """Those windows' records, with their scores. Read them before writing more."""
-        return self._journal.records() if self._journal else iter(())
+    def __init__(
+        self, path: Path, topic: str, overwrite: bool, lengths_s: Mapping[str | None, float]
+    ) -> None:
+        self._path, self._overwrite = path, overwrite
+        make_format = format_of(path)
+        self._file = tempfile.TemporaryFile("w+", encoding="utf-8", newline="", dir=path.parent)  # noqa: SIM115
+        self._format = make_format(self._file, topic, lengths_s)
 
-    def write(self, record: Record) -> None:
-        """`record.scores` must be filled in, since events are made from them."""
-        if self._journal:
-            self._journal.append(record)
-        if self._printer:
-            self._printer.write(shown(record, self._keep_scores))
+    def take(self, findings: Findings) -> None:
+        self._format.take(findings)
+
+    def __exit__(self, *failure: object) -> None:
+        with self._file:
+            if not any(failure):
+                self._format.finish()
+                self._file.seek(0)
+                write_whole(self._path, lambda file: shutil.copyfileobj(self._file, file), self._overwrite)
 
 
-@contextmanager
-def open_output(
-    path: Path | None,
+def open_files(
+    stack: ExitStack,
+    paths: Mapping[str, Path | None],
     job: str,
-    thresholds: dict[str, float],
-    overwrite: bool = False,
-    *,
-    events: Path | None = None,
-    scores: bool = False,
-    stdout: bool = True,
-    lengths_s: Mapping[str | None, float] | None = None,
-) -> Iterator[Output]:
-    """Records go to `path`, or else to stdout if that is wanted, and events to `events`.
+    overwrite: bool,
+    lengths_s: Mapping[str | None, float],
+) -> tuple[Journal | None, list[Sink]]:
+    """The sinks for `paths`, which are by topic. The first is the journal, if `windows` has a path.
 
     `lengths_s` has each recording's length by `Record.file`, which places labels on one timeline.
-    If the block raises or the process dies, opening `path` with the same `job` fingerprint resumes.
+    If the stack ends in an error or the process dies, the same `job` fingerprint finds the journal again.
     """
-    renderers = {file: renderer_for(file, file is events) for file in (path, events) if file}
-    if path and events and path.resolve() == events.resolve():
-        raise UsageError("--output and --events name the same file")
-    journal_path = path.with_name(path.name + ".partial") if path else None
-    for file in renderers:
+    files, output = {topic: path for topic, path in paths.items() if path}, paths.get("windows")
+    if len({path.resolve() for path in files.values()}) < len(files):
+        raise UsageError("two outputs name the same file")
+    for path in files.values():
+        format_of(path)
         # A job that died between its last two steps has left both a file and its journal.
-        check_writable(file, overwrite or bool(journal_path and journal_path.exists()))
-    printer = RecordPrinter() if stdout and not path else None
-    if not renderers:
-        yield Output(None, printer, scores)
-        return
-    journal, finished = Journal(journal_path, job, overwrite), False
-    try:
-        yield Output(journal, printer, scores)
-        results = Results(journal.records, thresholds, scores, lengths_s or {})
-        for file, render in renderers.items():
-            write_whole(file, partial(render, results), overwrite)
-        finished = True
-    finally:
-        journal.close(keep=not finished)
+        check_writable(path, overwrite or bool(output and journal_path(output).exists()))
+    journal = stack.enter_context(Journal(journal_path(output), job, overwrite)) if output else None
+    sinks: list[Sink] = [journal] if journal else []
+    sinks += [
+        stack.enter_context(FileSink(path, topic, overwrite, lengths_s)) for topic, path in files.items()
+    ]
+    return journal, sinks
 
 
 def check_writable(path: Path, overwrite: bool) -> None:
@@ -86,13 +78,7 @@ def check_writable(path: Path, overwrite: bool) -> None:
 
 def write_whole(path: Path, write: Callable[[TextIO], object], overwrite: bool) -> None:
     """`path` never holds part of the text, even after a power cut."""
-    draft = path.with_name(f".{path.name}.draft")
-    try:
+    with atomic(path) as draft:
         with draft.open("w", encoding="utf-8", newline="") as file:
             write(file)
-        sync(draft)
         check_writable(path, overwrite or not path.exists() or filecmp.cmp(draft, path, shallow=False))
-        draft.replace(path)
-        sync(path.parent)  # before the journal goes
-    finally:
-        draft.unlink(missing_ok=True)

@@ -6,19 +6,22 @@ from collections.abc import Iterable
 from typing import Any
 
 from geoat_edge.audio.levels import BANDS
-from geoat_edge.core.messages import Event, Record
+from geoat_edge.core.messages import Alert, Event, Record
 
 # A spreadsheet would run a cell that starts with one of these. An apostrophe before it makes it text.
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n", "'")
 _POSITION = {"lat": "lat", "lon": "lon", "position_source": "source", "position_age_s": "age_s"}
-EVENT_COLUMNS = [
-    column
-    for name, field in Event.model_fields.items()
-    for column in (_POSITION if name == "position" else [field.alias or name])
-]
+Row = Record | Event | Alert
 
 
-def flatten(message: Record | Event) -> dict[str, Any]:
+def columns(topic: str) -> list[str]:
+    """Empty for windows, whose columns depend on the settings."""
+    fields = {"events": Event.model_fields, "alerts": Alert.model_fields}.get(topic, {})
+    split_up = {"position": list(_POSITION), "tags": ["tags", "tag_scores"]}
+    return [column for name, field in fields.items() for column in split_up.get(name, [field.alias or name])]
+
+
+def flatten(message: Row) -> dict[str, Any]:
     row: dict[str, Any] = {}
     seconds = None
     for name, value in message.model_dump(mode="json").items():
