@@ -2,7 +2,6 @@
 
 import math
 import time
-from collections.abc import Sequence
 
 from typing_extensions import Self
 
@@ -117,29 +116,3 @@ class ReplayBrokerSink(_OutboxSink):
                 raise ServiceError(f"{queued} messages are still queued, and {fate}: {cause}")
         finally:
             super().__exit__()
-
-
-class Publisher(_OutboxSink):
-    """For callers that do not use sinks yet."""
-
-    def __init__(self, settings: PublishSettings, labels: Sequence[str], live: bool) -> None:
-        from geoat_edge.sinks.fiware import Fiware
-        from geoat_edge.sinks.home_assistant import HomeAssistant
-
-        sink = BrokerSink(settings, FaultRegister()) if live else ReplayBrokerSink(settings)
-        super().__init__(settings, sink._faults, sink.outbox, sink.client)
-        self._overtakes_backlog = sink._overtakes_backlog  # type: ignore[method-assign]
-        self.send_health, self._others = sink.take_health, list[Sink]()
-        for kind, wanted in ((HomeAssistant, settings.home_assistant), (Fiware, settings.fiware)):
-            if wanted and isinstance(sink, BrokerSink):
-                self._others.append(kind(settings, sink._faults, sink).__enter__())
-        self.set_labels(labels)
-
-    def send(self, *messages: Record | Event | Alert) -> bool:
-        for other in self._others:
-            other.take(Findings(next((m for m in messages if isinstance(m, Record)), None)))
-        return super().send(*messages)
-
-    def set_labels(self, labels: Sequence[str]) -> None:
-        for other in self._others:
-            other.take_labels(labels)
