@@ -128,7 +128,8 @@ def test_percentiles_tell_the_loud_fifth_from_the_background():
 @pytest.mark.parametrize("constant", [0, 0.3, -1])
 def test_digital_silence_has_finite_levels(constant):
     level = measure(np.full(160000, constant, np.float32), 16000, bands=True)
-    assert {*level.model_dump(exclude={"unit", "bands"}).values(), *level.bands.values()} == {-160}
+    others = [*level.bands.values(), *level.LAeq_1s]
+    assert {*level.model_dump(exclude={"unit", "bands", "LAeq_1s"}).values(), *others} == {-160}
 
 
 def test_bands_hold_their_own_tone_and_stop_below_half_the_rate():
