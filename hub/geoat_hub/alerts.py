@@ -3,17 +3,20 @@
 import json
 from collections import defaultdict
 from collections.abc import Sequence
-from datetime import datetime, timezone
 from typing import Any
 
-from geoat_edge.core.messages import Alert, format_time
+from pydantic_core import from_json
+
+from geoat_edge.core.messages import Alert
 from geoat_hub.store.database import Database, Sql
 
 # An end can be lost with a node's card. A later alert of the same rule then closes it.
 _OPEN = """ended IS NULL AND NOT EXISTS (
     SELECT 1 FROM alerts AS later
     WHERE later.node = alerts.node AND later.rule = alerts.rule AND later.began > alerts.began)"""
-_SELECT = f"SELECT alerts.*, name, {_OPEN} AS open FROM alerts LEFT JOIN nodes USING (node)"
+_SELECT = f"""SELECT node, id, message, name, strftime('%Y-%m-%dT%H:%M:%fZ', began, 'unixepoch') AS start,
+    strftime('%Y-%m-%dT%H:%M:%fZ', ended, 'unixepoch') AS "end", {_OPEN} AS open FROM alerts"""
+_NAMED = "LEFT JOIN nodes USING (node)"
 
 
 def keep(sql: Sql, alert: Alert, text: str) -> bool:
@@ -31,7 +34,7 @@ def keep(sql: Sql, alert: Alert, text: str) -> bool:
 
 def open_by_node(database: Database) -> dict[str, list[dict[str, Any]]]:
     found = defaultdict(list)
-    for row in database.rows(f"{_SELECT} WHERE {_OPEN} ORDER BY began"):
+    for row in database.rows(f"{_SELECT} INDEXED BY alerts_by_end {_NAMED} WHERE {_OPEN} ORDER BY began"):
         found[row["node"]].append(_shown(row))
     return found
 
@@ -47,26 +50,23 @@ def during(
     only_open: bool = False,
 ) -> list[dict[str, Any]]:
     """Those that held at some time of the period: the open ones, and then the newest first."""
-    rows = database.rows(
-        f"""{_SELECT} WHERE node IN (SELECT value FROM json_each(:nodes)) AND (:rule IS NULL OR rule = :rule)
-            AND began < :end AND (open OR NOT :only_open AND coalesce(ended, began) >= :start)
-        ORDER BY open DESC, began DESC LIMIT :most""",
-        {
-            "nodes": json.dumps(nodes),
-            "start": first,
-            "end": last,
-            "rule": rule,
-            "only_open": only_open,
-            "most": most,
-        },
-    )
+    # The plus keeps SQLite from sorting all of these nodes' alerts, where the newest will do.
+    chosen = """+node IN (SELECT value FROM json_each(:nodes)) AND (:rule IS NULL OR rule = :rule)
+        AND began < :last ORDER BY began DESC LIMIT :most"""
+    values = {"nodes": json.dumps(nodes), "first": first, "last": last, "rule": rule, "most": most}
+    rows = database.rows(f"{_SELECT} INDEXED BY alerts_by_end {_NAMED} WHERE {_OPEN} AND {chosen}", values)
+    if not only_open:
+        closed = f"{_SELECT} {_NAMED} WHERE coalesce(ended, began) >= :first AND NOT open AND {chosen}"
+        rows += database.rows(closed, values | {"most": most - len(rows)})
     return [_shown(row) for row in rows]
 
 
 def _shown(row: Any) -> dict[str, Any]:
-    began, ended = (
-        None if seconds is None else format_time(datetime.fromtimestamp(seconds, timezone.utc))
-        for seconds in (row["began"], row["ended"])
-    )
-    joined = {"id": row["id"], "name": row["name"], "start": began, "end": ended, "open": bool(row["open"])}
-    return json.loads(row["message"]) | joined
+    joined = {
+        "id": row["id"],
+        "name": row["name"],
+        "start": row["start"],
+        "end": row["end"],
+        "open": bool(row["open"]),
+    }
+    return from_json(row["message"]) | joined

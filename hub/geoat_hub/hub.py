@@ -3,6 +3,7 @@
 import os
 import secrets
 import threading
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from geoat_edge.analysis.calendar import Calendar
@@ -15,7 +16,9 @@ from geoat_hub.access.users import Users
 from geoat_hub.parts import parts
 from geoat_hub.settings import DataSettings, ServeSettings
 from geoat_hub.store.database import Database
+from geoat_hub.store.layout import parquet
 from geoat_hub.store.store import Store
+from geoat_hub.store.tables import WINDOWS
 
 if TYPE_CHECKING:
     from geoat_edge.maps.pack import Pack
@@ -29,12 +32,7 @@ class Hub:
     def __init__(self, settings: DataSettings, create: bool = False) -> None:
         """Without `create`, a mistyped --data is an error and not an empty hub."""
         self.folder = settings.data.absolute()
-        if not (create or (self.folder / "hub.sqlite").exists()):
-            raise UsageError(f"there is no hub in {self.folder}; give its folder with --data")
-        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if self.folder.stat().st_uid != os.geteuid():  # root's files would stop the service
-            owner = self.folder.owner()
-            raise UsageError(f"{self.folder} belongs to {owner}; run this with `sudo -u {owner}`")
+        restored = _prepare(self.folder, create)
         self.database = Database(self.folder / "hub.sqlite")
         self.parts = parts()
         for part in self.parts:
@@ -43,6 +41,8 @@ class Hub:
         zone = zone_named(self.settings.timezone) if self.settings.timezone else None
         self.calendar = Calendar(zone, self.settings.periods)
         self.store = Store(self.folder, self.database, self.calendar)
+        if restored:
+            self._list_stored_nodes()
         self.users = Users(self.database)
         self.faults = FaultRegister()
         self.stopping = threading.Event()
@@ -73,16 +73,43 @@ class Hub:
     def remember_settings(self) -> None:
         self.remember("timezone", self.settings.timezone)
         self.remember("periods", ",".join(map(str, self.settings.periods)))
+        self.remember("map", str(self.settings.map.absolute()) if self.settings.map else None)
 
     def client_id(self) -> str:
         """The broker keeps the hub's session under this name, so it belongs to the folder."""
         self.remember("client id", self.recall("client id") or f"geoat-hub-{secrets.token_hex(6)}")
-        return getattr(self.settings, "mqtt_client_id", None) or self.recall("client id")
+        return self.settings.mqtt_client_id or self.recall("client id")
+
+    def _list_stored_nodes(self) -> None:
+        with self.store.reading(None) as reader, self.database.writing() as sql:
+            if files := self.store.layout.files(WINDOWS, self.store.layout.days(WINDOWS)):
+                query = f"SELECT node, epoch(min(start)), epoch(max(start)) FROM {parquet(files)} GROUP BY 1"
+                spans = reader.db.execute(query).fetchall()
+                sql.executemany("REPLACE INTO nodes (node, first_time, record_time) VALUES (?, ?, ?)", spans)
 
     def _complete(self, settings: DataSettings) -> ServeSettings:
-        """Other commands take the zone and the periods from the last `serve`, to give the pages' figures."""
+        """Other commands take the zone, periods and map from the last `serve`, to give what the pages give."""
         if isinstance(settings, ServeSettings):
             return settings
         served = {name: value for name in ("timezone", "periods") if (value := self.recall(name))}
+        served |= {"map": path} if (path := self.recall("map")) and Path(path).exists() else {}
         given = {name: getattr(settings, name) for name in settings.model_fields_set}
         return ServeSettings.model_validate(served | given)
+
+
+def _prepare(folder: Path, create: bool) -> bool:
+    """Whether the folder has records but no database, as when only they were restored."""
+    database = folder / "hub.sqlite"
+    if database.exists():
+        if (owner := database.stat().st_uid) != os.geteuid():  # root's files would stop the service
+            raise UsageError(f"the hub in {folder} is another user's; run this with `sudo -u '#{owner}'`")
+    elif (folder / "store" / "FORMAT").exists():
+        return True
+    else:
+        if not create:
+            raise UsageError(f"there is no hub in {folder}; give its folder with --data")
+        # The hub deletes what it does not know in these.
+        if taken := [name for name in ("store", "rollups", "tmp") if (folder / name).exists()]:
+            raise UsageError(f"{folder} has a {taken[0]!r} that is no hub's; give --data a folder of its own")
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return False

@@ -61,7 +61,8 @@ class Latest:
         if not status:  # how an operator clears a retired node's retained messages
             self._seen.pop(node, None)
             self._sql.execute(
-                "UPDATE nodes SET last_seen = NULL, offline = 0, silent = 0, health = NULL WHERE node = ?",
+                "UPDATE nodes SET last_seen = NULL, offline = 0, silent = 0, health = NULL, retired = 1 "
+                "WHERE node = ?",
                 (node,),
             )
             return
@@ -74,7 +75,7 @@ class Latest:
 
     def save(self) -> None:
         self._sql.executemany(
-            "UPDATE nodes SET last_seen = max(coalesce(last_seen, 0), ?) WHERE node = ?",
+            "UPDATE nodes SET last_seen = max(coalesce(last_seen, 0), ?), retired = 0 WHERE node = ?",
             [(when, node) for node, when in self._seen.items()],
         )
         self._sql.executemany(
@@ -116,11 +117,15 @@ def matching(hub: Hub, *patterns: str) -> tuple[str, ...]:
 
 
 def in_service(hub: Hub, chosen: Sequence[str], first: float, last: float) -> tuple[str, ...]:
-    """A node is not missing before its first message, nor after its last if it was imported or retired."""
-    query = (
-        "SELECT node FROM nodes WHERE first_time >= ? OR last_seen ISNULL AND NOT offline AND record_time < ?"
-    )
-    absent = {node for (node,) in hub.database.rows(query, (last, first))}
+    """A node is not missing before its first message, nor after its last if it was retired.
+
+    One that is only imported may have died, or been a recorder's one visit; it is missed for a month.
+    """
+    query = """SELECT node FROM nodes WHERE first_time >= :last
+        OR last_seen ISNULL AND NOT offline AND coalesce(record_time, 0) < :first - :month * (NOT retired)"""
+    absent = {
+        node for (node,) in hub.database.rows(query, {"first": first, "last": last, "month": 31 * 86400})
+    }
     return tuple(node for node in chosen if node not in absent)
 
 

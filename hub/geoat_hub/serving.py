@@ -11,6 +11,7 @@ import threading
 from collections.abc import Callable, Iterator
 from functools import partial
 
+import duckdb
 import uvicorn
 
 from geoat_edge.core.errors import GeoatError, ServiceError, UsageError
@@ -88,6 +89,8 @@ def _repeat(hub: Hub, chore: Chore) -> None:
             hub.faults.set(code, None)
         except Stopping:
             return
+        except duckdb.FatalException:  # no query works after one, so the hub ends, to be started again
+            raise
         except Exception as error:
             expected = isinstance(error, GeoatError | OSError | sqlite3.OperationalError)
             if not expected and all(fault.code != code for fault in hub.faults.active()):

@@ -7,6 +7,8 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from geoat_edge.analysis.calendar import DAY_S
 from geoat_edge.analysis.database import literals, rows
+from geoat_edge.analysis.period import period as period_view
+from geoat_edge.analysis.routes import routes as routes_view
 from geoat_edge.analysis.selection import DEFAULT_LIMIT_DB, Selection
 from geoat_edge.core.errors import UsageError
 from geoat_edge.core.messages import LevelUnit
@@ -97,18 +99,14 @@ def select_all(hub: Hub, query: Query, as_view: bool) -> Selection:
 
 
 def period(hub: Hub, selection: Selection) -> View:
-    from geoat_edge.analysis.period import period
-
     with hub.store.reading() as reader:
-        return period(reader, selection) | {"calibrations": calibrations(reader, selection)}
+        return period_view(reader, selection) | {"calibrations": calibrations(reader, selection)}
 
 
 def routes(hub: Hub, selection: Selection, query: Query) -> View:
-    from geoat_edge.analysis.routes import routes
-
     with hub.store.reading() as reader:
         try:
-            return routes(reader, selection, query.part, query.min_speed, query.max_speed)
+            return routes_view(reader, selection, query.part, query.min_speed, query.max_speed)
         except ValueError as error:
             raise UsageError(str(error)) from None
 

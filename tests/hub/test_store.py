@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
@@ -137,7 +138,7 @@ def test_a_damaged_file_is_left_alone_and_holds_up_no_other_day(hub):
     [file] = hub.store.layout.files(WINDOWS, ["2027-01-02"])
     file.write_bytes(b"rot")
     feed(hub, record(1), record(2, start=START - DAY))
-    with pytest.raises((ServiceError, duckdb.Error), match=file.name):
+    with pytest.raises(ServiceError, match=file.name):
         hub.store.empty_inbox()
     assert file.read_bytes() == b"rot" and hub.store.waiting() == 1
     assert len(hub.store.layout.files(WINDOWS, ["2027-01-01"])) == 1
@@ -189,6 +190,20 @@ def test_a_query_past_its_time_is_ended(hub):
     with hub.store.reading() as reader:
         query = "SELECT value FROM duckdb_settings() WHERE name LIKE 'auto%_known_extensions'"
         assert reader.db.execute(query).fetchall() == [("false",), ("false",)]
+
+
+def test_the_files_alone_are_enough_to_restore_the_records(hub, tmp_path):
+    feed(hub, record(0), record(0, "other"))
+    hub.store.empty_inbox()
+    shutil.copytree(hub.folder / "store", tmp_path / "restored/hub-data/store")
+    assert rolled_up(open_hub(tmp_path / "restored")) == {"pole-17": 1, "other": 1}
+
+
+def test_a_folder_with_someone_elses_files_is_not_taken_over(tmp_path):
+    (kept := tmp_path / "hub-data/tmp/99999999-notes").mkdir(parents=True)
+    with pytest.raises(UsageError, match="a folder of its own"):
+        open_hub(tmp_path)
+    assert kept.exists()
 
 
 def test_a_newer_hubs_folder_is_refused(hub):

@@ -60,7 +60,7 @@ def export(
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a file that exists.")] = False,
 ) -> None:
     """Write records, a view of them, or the offline report. By default, everything that the hub has."""
-    from geoat_edge.core.files import sync
+    from geoat_edge.core.files import atomic
     from geoat_edge.sinks.files.output import check_writable
     from geoat_hub import views
     from geoat_hub.hub import Hub
@@ -76,13 +76,8 @@ def export(
     hub = Hub(settings)
     query = views.Query.model_construct(node=",".join(node or ["*"]), first=first, last=last)
     selection = views.select_all(hub, query, as_view=form == "html" or what in ("period", "sites", "routes"))
-    draft = output.with_name(f".{output.name}.draft")
-    try:
+    with atomic(output) as draft:
         count = exporting.export(hub, query, selection, kind, form, draft, title=title, bounded=False)
-        sync(draft)
-        draft.replace(output)
-    finally:
-        draft.unlink(missing_ok=True)
     log.info("wrote %s%s", output, "" if count is None else f" with {count:,} rows")
 
 

@@ -77,7 +77,12 @@ class Reader:
             f"DELETE FROM {name} WHERE rowid NOT IN (SELECT min(rowid) FROM {name} GROUP BY {key}, {day})"
         )
         if stored := self._stored(table, days, nodes):
-            self.db.execute(f"DELETE FROM {name} WHERE ({key}, {day}) IN (SELECT {key}, {day} FROM {stored})")
+            fresh, held = (
+                f"(SELECT rowid AS at_row, {key}, {day} AS day FROM {name})",
+                f"(SELECT {key}, {day} AS day FROM {stored})",
+            )
+            repeats = f"SELECT at_row FROM {held} JOIN {fresh} USING ({key}, day)"
+            self.db.execute(f"DELETE FROM {name} WHERE rowid IN ({repeats})")
         return name
 
 

@@ -24,4 +24,6 @@ STEPS = (
         node TEXT, text TEXT NOT NULL)""",
     "CREATE TABLE notified (target TEXT PRIMARY KEY, number INTEGER NOT NULL, time REAL NOT NULL)",
     "CREATE TABLE users (name TEXT PRIMARY KEY, password_hash TEXT NOT NULL, rights TEXT NOT NULL)",
+    "CREATE INDEX inbox_by_day ON inbox (kind, day)",
+    "ALTER TABLE nodes ADD COLUMN retired INTEGER NOT NULL DEFAULT 0",
 )

@@ -38,6 +38,8 @@ class Store:
         threads = min(len(psutil.Process().cpu_affinity()), _MOST_THREADS) if psutil.LINUX else _MOST_THREADS
         # The cache tells a file's versions apart by their times, which can be equal.
         self._duck.execute(f"SET threads = {threads}; SET enable_external_file_cache = false")
+        # It saves little here, and takes a fifth of a short period's time in planning.
+        self._duck.execute("SET disabled_optimizers = 'compressed_materialization'")
         self._queries = threading.BoundedSemaphore(_QUERIES_AT_ONCE)
         self.moved_at = -float("inf")
 
@@ -47,7 +49,7 @@ class Store:
             with self._duck.cursor() as db:
                 db.execute("SET enable_progress_bar = false")
                 yield db
-        except duckdb.IOException as error:
+        except (duckdb.IOException, duckdb.InvalidInputException) as error:
             raise ServiceError(str(error).partition("\n")[0]) from None
 
     @contextmanager
@@ -96,7 +98,7 @@ class Store:
             try:
                 while self._move(TABLES[kind], day, newest or 0, _BYTES_AT_ONCE // longest, check):
                     pass
-            except (ServiceError, duckdb.Error) as error:  # one damaged file must not hold up the other days
+            except ServiceError as error:  # one damaged file must not hold up the other days
                 failure = error
         if failure:
             raise failure

@@ -11,10 +11,10 @@ from geoat_edge.core.files import sync
 from geoat_hub.store.layout import Layout, parquet, start_of
 from geoat_hub.store.tables import FORMAT, WINDOWS, Table, quoted
 
-# Version 1 encodings, which every reader knows. A level to 0.1 dB takes ten bits in a dictionary.
+# Version 1 encodings, which every reader knows. In a dictionary, a level takes 12 bits.
 PARQUET = (
-    "FORMAT parquet, COMPRESSION zstd, PARQUET_VERSION v1, ROW_GROUP_SIZE 32768, DICTIONARY_SIZE_LIMIT 4096, "
-    f"WRITE_BLOOM_FILTER false, KV_METADATA {{geoat_format: '{FORMAT}'}}"
+    "FORMAT parquet, COMPRESSION zstd, PARQUET_VERSION v1, ROW_GROUP_SIZE 32768, "
+    f"DICTIONARY_SIZE_LIMIT 12000, WRITE_BLOOM_FILTER false, KV_METADATA {{geoat_format: '{FORMAT}'}}"
 )
 
 

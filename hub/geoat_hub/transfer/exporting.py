@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, BinaryIO, Literal
 
+from geoat_edge.analysis import exports
 from geoat_edge.analysis.calendar import DAY_S
 from geoat_edge.analysis.database import Database, literal, literals, one
 from geoat_edge.analysis.selection import Selection
@@ -143,8 +144,6 @@ def _view_rows(hub: Hub, query: views.Query, selection: Selection, what: What) -
         if len(found) > MOST_LISTED_ALERTS:
             raise UsageError(f"that is over {MOST_LISTED_ALERTS:,} alerts; choose a shorter period")
         return [_flat(row) for row in found]
-    from geoat_edge.analysis import exports
-
     if what == "routes":
         return exports.route_rows(views.routes(hub, selection, query))
     return (exports.period_rows if what == "period" else exports.site_rows)(views.period(hub, selection))

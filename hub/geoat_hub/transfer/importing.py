@@ -13,11 +13,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from geoat_edge.analysis.reading import read_into
-from geoat_edge.analysis.record_lines import Block, Damage, blocks
-
 from geoat_edge.analysis.calendar import LAST_TIME_S
 from geoat_edge.analysis.database import Database, one
+from geoat_edge.analysis.reading import read_into
+from geoat_edge.analysis.record_lines import Block, Damage, blocks
 from geoat_edge.core.errors import InputError
 from geoat_edge.core.messages import Alert
 from geoat_edge.sinks.files.rows import as_text, from_text
@@ -104,7 +103,12 @@ class _Import:
                     refused.append(node)
             latest.save()
         self._db.execute("DELETE FROM staged WHERE node IN (SELECT unnest(?::VARCHAR[]))", [refused])
-        self._count("windows", self._staged(), self._hub.store.add(self._db, WINDOWS, "staged"))
+        # A table's row has the columns of bands and scores that only other rows have.
+        maps = ", ".join(
+            f"if(cardinality({name}) > 0, {name}, NULL) AS {name}" for name in ("bands", "scores")
+        )
+        added = self._hub.store.add(self._db, WINDOWS, f"(SELECT * REPLACE ({maps}) FROM staged)")
+        self._count("windows", self._staged(), added)
         self._db.execute(f"CREATE OR REPLACE TABLE staged AS FROM {WINDOWS.empty}")
 
     def store_others(self) -> None:

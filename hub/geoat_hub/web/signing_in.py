@@ -22,7 +22,11 @@ def user_of(hub: Hub, request: Request) -> User:
     """Without users the hub is open, but only to this machine: not to whoever a proxy lets in."""
     if hub.users.any():
         return _sessions(request).user(request.cookies.get(_cookie(request), "")) or NOBODY
-    if hub.settings.local_only and not any(name in request.headers for name in _PROXY_HEADERS):
+    # By default nginx sends none of the headers, but it speaks HTTP/1.0.
+    proxied = request.scope["http_version"] == "1.0" or any(
+        name in request.headers for name in _PROXY_HEADERS
+    )
+    if hub.settings.local_only and not proxied:
         return LOCAL_USER
     raise Refusal(403, "the hub has no user yet; add one with `geoat-hub user add NAME --admin`")
 
