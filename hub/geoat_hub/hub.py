@@ -88,7 +88,7 @@ class Hub:
                 sql.executemany("REPLACE INTO nodes (node, first_time, record_time) VALUES (?, ?, ?)", spans)
 
     def _complete(self, settings: DataSettings) -> ServeSettings:
-        """Other commands take the zone, periods and map from the last `serve`, to give what the pages give."""
+        """Other commands take the zone, periods and map from the last `serve`, to agree with the pages."""
         if isinstance(settings, ServeSettings):
             return settings
         served = {name: value for name in ("timezone", "periods") if (value := self.recall(name))}
