@@ -1,4 +1,4 @@
-"""`geoat-edge replay` with the starter: start-up, many short files, one long one, two cores, and memory."""
+"""`geoat-edge replay` with the starter: start-up, short and long jobs, formats, and memory."""
 
 import argparse
 import os
@@ -6,11 +6,15 @@ import statistics
 import subprocess
 import tempfile
 import time
+from collections import deque
 from pathlib import Path
 
+import av
 import numpy as np
 import soundfile
 
+from geoat_edge.audio.sound_files import describe, read_windows
+from tests.support.media import write_media
 from tests.support.processes import BIN
 from tests.support.shared import shared
 
@@ -76,29 +80,54 @@ def time_start(folder, sound):
 
 
 def time_archives(folder, sound):
-    print(f"\n{'':28}{'wall s':>8}{'CPU ms a window':>17}{'peak MB':>9}{'--jobs 2: wall s':>18}{'gain':>6}")
+    print("\n| Input | `--jobs 1`: wall s | CPU ms a window | Peak MB | Default: wall s | CPU ms | Gain |")
     inputs = [
         (f"{count} files of 3 s", count, write_short(folder / f"{count}", sound, count))
-        for count in (150, 1500)
+        for count in (5, 150, 600)
     ]
-    inputs += [(f"one file of {m} min", m * 6, write_long(folder / f"{m}.wav", sound, m)) for m in (30, 300)]
+    inputs += [
+        (f"One file of {m} min", m * 6, write_long(folder / f"{m}.wav", sound, m)) for m in (1, 8, 120)
+    ]
     for name, windows, path in inputs:
-        wall, cpu, peak = measure("replay", path)
-        both = measure("replay", path, "--jobs=2")[0]
+        alone, cpu, peak = measure("replay", path, "--jobs=1")
+        wall, all_cpu, _ = measure("replay", path)
         print(
-            f"{name:28}{wall:8.1f}{1000 * cpu / windows:17.1f}{peak:9.0f}{both:18.1f}{wall / both:6.2f}",
+            f"| {name} | {alone:.1f} | {1000 * cpu / windows:.0f} | {peak:.0f} "
+            f"| {wall:.1f} | {1000 * all_cpu / windows:.0f} | {alone / wall:.1f} |",
             flush=True,
         )
 
 
+def time_formats(folder, sound, windows=30):
+    print("\n| Stereo at 48 kHz | CPU ms a window: measuring | Reading | A bare decoding loop |")
+    channel = np.resize(sound, windows * 10 * RATE)
+    for ending in ("wav", "flac", "opus", "mp3", "m4a", "webm"):
+        path, codec = folder / f"stereo.{ending}", "pcm_s16le" if ending == "wav" else None
+        write_media(path, np.stack([channel, channel[::-1]], 1), RATE, codec=codec)
+        times = [time.process_time()]
+        recording = describe(path)
+        times.append(time.process_time())
+        deque(read_windows(recording), 0)
+        times.append(time.process_time())
+        with av.open(path) as container:
+            deque((frame.to_ndarray() for frame in container.decode(audio=0)), 0)
+        times.append(time.process_time())
+        print(f"| {ending} |", *(f"{1000 * each / windows:.1f} |" for each in np.diff(times)), flush=True)
+
+
 def measure_memory(folder, sound):
-    for minutes in (1, 600):
-        peak = measure("replay", write_ultrasonic(folder / f"bats-{minutes}.wav", minutes))[2]
+    for minutes in (1, 120):
+        peak = measure("replay", write_ultrasonic(folder / f"bats-{minutes}.wav", minutes), "--jobs=1")[2]
         print(f"{minutes:3} min at 192 kHz: peak {peak:.0f} MB", flush=True)
 
 
 def main():
-    parts = {"start": time_start, "archives": time_archives, "memory": measure_memory}
+    parts = {
+        "start": time_start,
+        "archives": time_archives,
+        "formats": time_formats,
+        "memory": measure_memory,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts)
     only = parser.parse_args().only

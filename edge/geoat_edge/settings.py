@@ -12,7 +12,7 @@ from geoat_edge.maps.settings import MapSettings
 from geoat_edge.model.settings import ModelSettings
 from geoat_edge.mqtt.settings import PublishSettings
 from geoat_edge.position.settings import GpsSettings, PositionSettings
-from geoat_edge.sources.settings import MicrophoneSettings
+from geoat_edge.sources.settings import ChannelSettings, MicrophoneSettings
 
 
 class WithholdSettings(StateSettings):
@@ -58,7 +58,7 @@ class MetricsSettings(Settings):
         return address and (host.strip("[]") or "127.0.0.1", port)
 
 
-class ArchiveSettings(Settings):
+class ArchiveSettings(ChannelSettings):
     track: Annotated[UserPath | None, Shown("FILE")] = Field(
         default=None, description="A GPX or NMEA track that gives each window's position."
     )
@@ -77,8 +77,11 @@ class ArchiveSettings(Settings):
         default=None, description="Also write events here."
     )
     overwrite: bool = Field(default=False, description="Replace an output that exists.")
-    jobs: Annotated[int, Shown("N")] = Field(
-        default=1, ge=0, le=1024, description="Processes that tag; 0 uses every core."
+    jobs: Annotated[int | None, Shown("N")] = Field(
+        default=None,
+        ge=0,
+        le=1024,
+        description="Processes that tag; 0 uses every core.  [default: as many as pay off and fit in memory]",
     )
     scheduler: Annotated[str | None, Shown("ADDRESS")] = Field(
         default=None, description="Tag on this Dask cluster, whose workers see the same paths."

@@ -1,6 +1,6 @@
 import os
 import struct
-from datetime import datetime, timezone
+from datetime import datetime, timedelta, timezone
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -9,12 +9,23 @@ import soundfile
 from hypothesis import given
 from hypothesis import strategies as st
 
-from geoat_edge.audio.metadata import NEEDS_EXPANDING, NEEDS_ZONE, read_origin
-from geoat_edge.audio.riff import RepairedWav, inspect_wav
+from geoat_edge.audio import metadata
+from geoat_edge.audio.metadata import NEEDS_EXPANDING
+from geoat_edge.audio.names import AMBIGUOUS
+from geoat_edge.audio.recording import Recording
+from geoat_edge.audio.repair import RepairedFile
+from geoat_edge.audio.riff import inspect_wav
+from geoat_edge.audio.sound_files import describe
+from geoat_edge.audio.times import NEEDS_ZONE
+from tests.support.media import write_media
 from tests.support.shared import shared
 
 HELSINKI = ZoneInfo("Europe/Helsinki")
 SAMPLES = np.random.default_rng(0).integers(-9000, 9000, 16000, np.int16)
+
+
+def read_origin(path, zone):
+    return metadata.read_origin(describe(path), zone)
 
 
 def chunk(name, body, pad=True):
@@ -105,7 +116,7 @@ def test_zeros_are_no_position(origin):
         *({"name": name} for name in [
             "S4A09154_20240131_054500.wav", "SM3__0+1_20240131$054500.wav", "2024-01-31 05.45.00.wav",
             "2024-01-31-birdnet 2024-01-31_05-45-00.wav", "20240131054500.wav", "20240131T054500.wav",
-            "20240131_054500-0100.wav", "20240131_054500_Zoo.wav", "20240131_054500Zoo.wav",
+            "20240131_054500-0001.wav", "20240131_054500_Zoo.wav", "20240131_054500Zoo.wav",
             "20240131_054500.001.wav",
         ]),
     ],
@@ -209,7 +220,7 @@ def test_an_unfinished_header_is_named_and_read_past(tmp_path, declared):
     )
     wav = inspect_wav(path)
     assert wav.defect == "its header was never finished; it holds 2.0 s"
-    with RepairedWav(path, wav.repair) as file:
+    with RepairedFile(path, wav.repair) as file:
         assert (soundfile.read(file, dtype="int16")[0] == SAMPLES).all()
 
 
@@ -236,7 +247,7 @@ def test_damaged_metadata_never_raises(tmp_path_factory, changes, length):
         content[at] = byte
     path = tmp_path_factory.getbasetemp() / "damaged.wav"
     path.write_bytes(content[:length])
-    start = read_origin(path, HELSINKI).start
+    start = metadata.read_origin(Recording(path, 8000, 1, 1), HELSINKI).start
     assert start is None or start.utcoffset().total_seconds() == 0
 
 
@@ -247,3 +258,150 @@ def test_a_name_on_the_twelve_hour_clock_is_not_half_a_day_off(tmp_path, time, h
     path = tmp_path / f"Audio 2024-01-31 at {time}.wav"
     path.write_bytes(wav_bytes())
     assert read_origin(path, timezone.utc).start == datetime(2024, 1, 31, hour, 45, tzinfo=timezone.utc)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "SwiftOne_20240612_013000_-0400", "Site_20240612_013000(-0400)", "20240612_013000-0400",
+        "20240612_013000_-04", "20240612T013000-04", "2024-06-12T11-00-00+05-30", "20240612_111500_+0545_a",
+        "20240612_073000_UTC+2", "20240612_073000 (GMT+02:00)", "20240612_013000_pole7_-0400",
+        "20240612_053000_pole7_UTC", "UTC_20240612_053000", "20240612_053000_Z", "20240612_013000_EDT",
+        "20240612_073000CEST", "20240612_083000_EEST", "20240612T153000+1000_REC", "2024 612T153000+1000_REC",
+        "S20240612T153000.000000+1000_E20240612T163000.000000+1000", "PXL_20240612_053000000",
+        "2024-06-12T0730+0200", "20240612_083000", "2024-06-12-birdnet-08:30:00",
+        "2024-06-12-birdnet-RTSP_1-08:30:00", "OWL_100001_2024-06-12_T08-30-00", "1234.240612083000",
+        "2024-06-12 08.30", "rec_20240612083000", "2024-06-12_08h30m00s", "20240612_083000_WEST",
+    ],
+)  # fmt: skip
+def test_each_recorders_name_gives_its_time_and_a_zone_in_it_is_never_dropped(origin, name):
+    found = origin(name=f"{name}.wav", zone=HELSINKI)
+    assert (found.start, found.notes) == (utc("2024-06-12T05:30"), ())
+
+
+@pytest.mark.parametrize(
+    ("name", "start"),
+    [
+        ("6669325A.WAV", "2024-06-12T05:30:02"),
+        ("20240612_053002.6669325A.WAV", "2024-06-12T05:30:02"),
+        ("20240612_053000.66693258.WAV", "2024-06-12T05:30:00"),
+        ("S4A00001_20240612_053000_250.wav", "2024-06-12T05:30:00.250"),
+        ("20240612_053000250.wav", "2024-06-12T05:30:00.250"),
+        ("202406 2T053000+1000_REC.wav", "2024-06-01T19:30:00"),
+    ],
+)
+def test_what_follows_the_seconds_is_read_for_what_it_is(origin, name, start):
+    assert origin(name=name, zone=timezone.utc).start == utc(start)
+
+
+@pytest.mark.parametrize(
+    "name", ["site_240612_0530_a", "240612_053000", "20240612_0530", "12-06-2024 05.30.00", "66693258"]
+)
+def test_a_name_that_can_be_read_two_ways_gives_no_time_and_says_so(origin, name):
+    found = origin(name=f"{name}.wav", zone=HELSINKI)
+    assert (found.start, found.notes) == (None, (AMBIGUOUS,))
+    assert origin(guano("Timestamp: 2024-06-12T05:30:00Z"), name=f"{name}.wav").notes == ()
+
+
+def test_an_abbreviation_with_several_meanings_needs_its_zone(origin):
+    name = "20240612_110000_IST.wav"
+    found = origin(name=name, zone=HELSINKI)
+    assert found.start is None and "several zones" in found.notes[0]
+    assert origin(name=name, zone=ZoneInfo("Asia/Kolkata")).start == utc("2024-06-12T05:30")
+
+
+def test_a_counter_is_not_taken_for_an_offset(origin):
+    origin(name="20240612_052900-0399.wav")
+    assert origin(name="20240612_053000-0400.wav", zone=timezone.utc).start == utc("2024-06-12T05:30")
+
+
+@given(
+    st.datetimes(datetime.fromisoformat("1990-01-01"), datetime.fromisoformat("2090-01-01")),
+    st.integers(-12, 13),
+    st.sampled_from([0, 30]),
+    st.sampled_from(
+        ["%Y%m%dT%H%M%S%z", "a_%Y%m%d_%H%M%S_%z", "%Y-%m-%d %H.%M.%S %z_b", "%Y%m%d%H%M%S(UTC%z)"]
+    ),
+)
+def test_any_time_and_offset_in_a_name_reads_back(tmp_path_factory, time, hours, minutes, form):
+    time = time.replace(microsecond=0, tzinfo=timezone(timedelta(hours=hours, minutes=minutes)))
+    path = tmp_path_factory.getbasetemp() / f"{time:{form}}.wav"
+    path.touch()
+    assert metadata.read_origin(Recording(path, 8000, 1, 1), HELSINKI).start == time
+
+
+@pytest.mark.parametrize("place", ["_-45.00000+170.00000", " [-45.0000 170.0000]", "[-45.0000+170.0000]"])
+def test_a_name_gives_a_position(origin, place):
+    found = origin(name=f"20240612T053000+1000_REC{place}.wav")
+    assert (found.start, found.position.lat, found.position.lon) == (utc("2024-06-11T19:30"), -45, 170)
+
+
+@pytest.mark.parametrize("ending", ["flac", "opus"])
+def test_frontier_labs_comments_win_over_the_name(tmp_path, ending):
+    fields = {"RecordingStart": "2024-06-12T05:30:02+1000", "SensorLocation": "-45.00000+170.00000"}
+    path = write_media(tmp_path / f"20240612T053000+1000_REC.{ending}", SAMPLES / 32768, fields=fields)
+    found = read_origin(path, None)
+    assert (found.start, found.position.lat, found.position.lon) == (utc("2024-06-11T19:30:02"), -45, 170)
+
+
+def wamd(*fields):
+    return chunk(b"wamd", b"".join(struct.pack("<HI", kind, len(value)) + value for kind, value in fields))
+
+
+@pytest.mark.parametrize("place", [b"WGS84,45.00000,N,30.00000,W", b"WGS84,45.0,-30.0,12"])
+def test_a_song_meters_own_chunk_gives_time_and_place(origin, place):
+    chunks = wamd((0, b"\1\0"), (5, b"2024-01-15 05:30:00-04:00"), (6, place))
+    found = origin(after=chunks, name="SM300001_0+1_20240115_053000.wav", zone=timezone.utc)
+    assert (found.start, found.position.lat, found.position.lon) == (utc("2024-01-15T09:30"), 45, -30)
+
+
+@pytest.mark.parametrize(
+    ("chunks", "seconds"),
+    [
+        (guano("TE: 10", "Samplerate: 80000"), 0.2),
+        (guano("TE: 10"), 0.2),
+        (wamd((15, b"\x0a\0")), 0.2),
+        (guano("TE: 10", "Samplerate: 8000"), 2),
+        (guano("TE: nan"), 2),
+    ],
+    ids=range(5),
+)
+def test_a_time_expanded_file_has_its_true_length(tmp_path, chunks, seconds):
+    (tmp_path / "bat.wav").write_bytes(wav_bytes(after=chunks))
+    assert describe(tmp_path / "bat.wav").duration_s == seconds
+
+
+@pytest.mark.parametrize(
+    ("name", "fields"),
+    [
+        ("a.m4a", {"creation_time": "2027-01-02T08:10:00Z"}),
+        ("a.webm", {"creation_time": "2027-01-02T08:10:00Z"}),
+        ("a.mp4", {"creation_time": "2027-01-02T08:10:12Z", "com.android.version": "14"}),
+        ("VID_20270102_031000.3gp", {"creation_time": "2027-01-02T08:10:12Z"}),
+        ("VID_20270102_031000.mp4", {"creation_time": "2027-01-02T08:10:00Z", "com.android.version": "14"}),
+        ("VID_20270102_101000.mp4", {"creation_time": "2027-03-04T12:34:56Z"}),
+        ("GX010001.mp4", {"creation_time": "2027-01-02T10:10:00Z", "make": "GoPro"}),
+        (
+            "IMG_0001.mov",
+            {
+                "creation_time": "2027-03-04T12:34:56Z",
+                "com.apple.quicktime.creationdate": "2027-01-02T09:10:00+0100",
+            },
+        ),
+    ],
+)
+def test_a_phones_video_starts_when_it_was_begun(tmp_path, name, fields):
+    path = write_media(tmp_path / name, np.resize(SAMPLES, 12 * 16000) / 32768, fields=fields)
+    assert abs(read_origin(path, HELSINKI).start - utc("2027-01-02T08:10")) < timedelta(seconds=0.1)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"location": "+45.5000-030.2500/"},
+        {"com.apple.quicktime.location.ISO6709": "+45.5000-030.2500+012.345/"},
+    ],
+)
+def test_a_phones_video_has_its_place(tmp_path, fields):
+    position = read_origin(write_media(tmp_path / "a.mov", SAMPLES / 32768, fields=fields), None).position
+    assert (position.lat, position.lon) == (45.5, -30.25)

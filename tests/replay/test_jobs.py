@@ -1,4 +1,3 @@
-import os
 import signal
 import subprocess
 
@@ -7,7 +6,13 @@ import pytest
 import soundfile
 from distributed import LocalCluster
 
+from geoat_edge.model.loading import choose_bundle
+from geoat_edge.replay import capacity
+from geoat_edge.replay.workers import count_processes
+from geoat_edge.settings import ReplaySettings
+from geoat_edge.sources.recordings import read_sources
 from tests.support.broker import Mosquitto
+from tests.support.media import sweep, write_media
 from tests.support.processes import BIN, assert_one_line_error, json_lines, wait_until
 from tests.support.tiny_bundle import HIGH_HZ
 
@@ -22,7 +27,7 @@ def archive(wav, tmp_path):
 
 
 def test_processes_and_a_cluster_give_the_same_records_in_the_same_order(replay, archive):
-    alone = json_lines(replay(archive, "--scores"))
+    alone = json_lines(replay(archive, "--scores", "--jobs", 1))
     assert len({record["id"] for record in alone}) == 31 + 13 + 8
     assert json_lines(replay(archive, "--scores", "--jobs", 3)) == alone
     with LocalCluster(n_workers=1, threads_per_worker=2, host="127.0.0.1", dashboard_address=None) as cluster:
@@ -44,8 +49,7 @@ def test_an_interrupted_job_resumes_without_duplicates_and_leaves_no_worker(
     assert job.wait() != 0 and not output.exists()
     wait_until(lambda: all(not w.is_running() or w.status() == "zombie" for w in workers))
 
-    said = replay(path, "--output", output).stderr
-    assert "resuming" in said and ("--jobs 0" in said) == (len(os.sched_getaffinity(0)) > 1)
+    assert "resuming" in replay(path, "--output", output).stderr
     json_lines(replay(path, "--output", tmp_path / "whole.csv"))
     assert output.read_bytes() == (tmp_path / "whole.csv").read_bytes()
     assert_one_line_error(replay(path, "--output", output), "exists", 2)
@@ -64,6 +68,7 @@ def test_a_cluster_that_stops_midway_gets_one_line(wav, tiny_model):
 def test_memory_does_not_grow_with_the_length_of_a_recording(wav, tiny_model):
     def peak_kb(path):
         command = ["/usr/bin/time", "-f", "%M", BIN / "geoat-edge", "replay", path, "--model", tiny_model]
+        command.append("--jobs=1")
         return int(
             subprocess.run(command, capture_output=True, text=True, check=True).stderr.splitlines()[-1]
         )
@@ -85,3 +90,25 @@ def test_replay_ends_when_the_broker_has_everything_or_says_what_is_queued(repla
         assert json_lines(replay(wav("b.wav", 10), *broker.flags)) == []
         assert sorted(record["file"][-5:] for record in subscriber.wait_for(3)) == ["a.wav", "a.wav", "b.wav"]
         assert sorted(event["duration_s"] for event in subscriber.wait_for(2, "events")) == [10, 20]
+
+
+@pytest.mark.parametrize(("seconds", "workers"), [(60, 1), (600, 2)])
+def test_a_long_job_uses_the_machine_and_a_short_one_a_single_process(
+    wav, tiny_model, monkeypatch, seconds, workers
+):
+    monkeypatch.setattr(capacity, "usable_cores", lambda: 2)
+    settings = ReplaySettings(model=tiny_model)
+    sources = list(read_sources([wav("a.wav", seconds, 8000)], None, None, pytest.fail))
+    assert count_processes(settings, choose_bundle(settings), sources) == workers
+
+
+def test_a_job_resumes_past_damage_and_still_names_it(replay, tmp_path):
+    path, output = write_media(tmp_path / "a.opus", sweep(60)), tmp_path / "out.jsonl"
+    content = path.read_bytes()
+    path.write_bytes(content[: len(content) // 4] + content[len(content) * 3 // 4 :])
+    (events := tmp_path / "events.jsonl").write_text("another job's")
+    (tmp_path / "out.jsonl.partial").touch()  # with the line above, this stops the job just before its end
+    assert_one_line_error(replay(path, "--output", output, "--events", events), "exists", 2)
+    resumed = replay(path, "--output", output)
+    assert_one_line_error(resumed, "damaged after 1")
+    assert "resuming" in resumed.stderr and output.read_text() == replay(path).stdout

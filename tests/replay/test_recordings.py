@@ -6,7 +6,8 @@ import pytest
 import soundfile
 
 from geoat_edge.audio.sound_files import describe, read_windows
-from geoat_edge.sources.recordings import find_files
+from geoat_edge.sources.folders import find_files
+from tests.support.media import write_media
 from tests.support.processes import assert_one_line_error, json_lines
 from tests.support.shared import shared
 from tests.support.tiny_bundle import HIGH_HZ, LOW_HZ, tone
@@ -137,10 +138,10 @@ def test_an_mp3_that_states_no_length_is_whole(replay, wav):
     assert sum(record["duration_s"] for record in json_lines(replay(path))) == pytest.approx(15, abs=0.1)
 
 
-def test_joined_mp3s_are_not_silently_halved(wav):
+def test_joined_mp3s_are_read_whole(wav):
     path = wav("a.mp3", 5)
     path.write_bytes(path.read_bytes() * 2)
-    assert "only 5.0 s can be read" in describe(path).defect
+    assert sum(map(len, read_windows(describe(path)))) / 16000 == pytest.approx(10, abs=0.2)
 
 
 def test_a_folders_numbered_files_come_in_the_order_of_their_numbers(tmp_path):
@@ -171,3 +172,27 @@ def test_ten_hours_in_a_plain_wav_are_read_past_its_4_gb_limit(wav, stated):
     assert recording.duration_s == 36_000 and "4 GB" in recording.defect
     (last,) = read_windows(recording, 3599)
     assert (last[-192_000:] * 32768 == np.frombuffer(second, "<i2")).all()
+
+
+def test_a_folders_videos_and_unfinished_files_are_tagged_and_unknown_ones_named(replay, wav, tmp_path):
+    wav("card/a.flac", 2).rename(tmp_path / "card/data")
+    write_media(tmp_path / "card/b.MP4", tone(LOW_HZ, 3), video=True)
+    (tmp_path / "card/CONFIG.TXT").write_text("gain: medium")
+    (tmp_path / "card/FILE0001.CHK").write_bytes(bytes(999))
+    result = replay(tmp_path / "card")
+    assert [(r["file"][-4:], heard(r)) for r in json_lines(result)] == [(".MP4", ["Low"]), ("data", ["Low"])]
+    assert "FILE0001.CHK" in result.stderr and "CONFIG" not in result.stderr
+
+
+def test_a_chosen_channel_is_the_one_that_is_measured_and_flagged(replay, tmp_path):
+    sound = tone(LOW_HZ, 2)
+    soundfile.write(path := tmp_path / "a.wav", np.stack([np.clip(9 * sound, -1, 1), sound], 1), 16000)
+    (left,), (right,) = json_lines(replay(path)), json_lines(replay(path, "--channel", 2))
+    assert (left["flags"], right["flags"]) == (["clipped"], []) and left["id"] != right["id"]
+    assert_one_line_error(replay(path, "--channel", 3), "only 2 channels")
+
+
+@pytest.mark.parametrize("flag", [(), ("--track",)])
+def test_an_escape_in_a_missing_files_name_stays_text(replay, wav, flag):
+    result = replay(wav("20240612T053000Z.wav", 1), *flag, "gone\x1b[2J.wav")
+    assert "gone [2J.wav" in result.stderr and "\x1b" not in result.stderr

@@ -1,8 +1,10 @@
+import json
 import os
 import shutil
 
 import pytest
 
+from tests.support.media import sweep, write_media
 from tests.support.processes import assert_one_line_error, json_lines
 from tests.support.shared import REPOSITORY
 
@@ -28,8 +30,9 @@ def test_a_track_gives_each_window_its_position_and_the_map_its_context(replay, 
 def test_a_job_does_not_resume_with_a_track_that_was_edited(replay, wav, tmp_path):
     track, output = shutil.copy(BUS, tmp_path), tmp_path / "out.csv"
     command = wav("a.wav", 10), "--track", track, "--start", "2027-01-02T08:15:30Z", "--output", output
-    (tmp_path / ".out.csv.draft").mkdir()  # stops the job just before its end
-    assert replay(*command).returncode == 1
+    (events := tmp_path / "events.jsonl").write_text("another job's")
+    (tmp_path / "out.csv.partial").touch()  # with the line above, this stops the job just before its end
+    assert_one_line_error(replay(*command, "--events", events), "exists", 2)
     os.utime(track, (0, 0))
     assert_one_line_error(replay(*command), "unfinished job", 2)
 
@@ -78,3 +81,19 @@ def test_withheld_classes_and_exact_positions_stay_out_of_every_output(replay, w
 )
 def test_a_bad_flag_gets_one_line(replay, wav, flags, cause, exit_code):
     assert_one_line_error(replay(wav("a.wav", 1), *flags), cause, exit_code)
+
+
+@pytest.mark.parametrize("ending", ["opus", "mp3"])
+def test_records_after_damage_have_their_true_time_or_none(replay, wav, tmp_path, ending):
+    path = write_media(tmp_path / f"a.{ending}", sweep(60))
+    content = path.read_bytes()
+    path.write_bytes(content[: len(content) // 4] + bytes(999) + content[len(content) * 3 // 4 :])
+    result = replay(path, wav("b.wav", 1), "--start", "2027-01-02T08:15:30Z", "--track", BUS)
+    first, *_, last = records = [json.loads(line) for line in result.stdout.splitlines()]
+    assert result.returncode == 1 and result.stderr.count(f"a.{ending}: it is damaged after 1") == 1
+    assert first["start"] == "2027-01-02T08:15:30.000Z" and "gap" in records[1]["flags"]
+    if ending == "opus":
+        assert [r["start"][14:21] for r in records[-2:]] == ["16:20.0", "16:30.0"]
+    else:
+        assert (last["start"], last["clock"], last["position"]) == (None, "unsynced", None)
+        assert "--start cannot time the files after it" in result.stderr

@@ -1,45 +1,80 @@
-"""When and where a recording was made, from its GUANO, AudioMoth comment, BWF `bext` chunk or name."""
+"""When and where a recording was made, from what its recorder wrote into it or into its name."""
 
-import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime, timedelta, timezone, tzinfo
+from datetime import datetime, timedelta, tzinfo
 from pathlib import Path
 
-import soundfile
-
-from geoat_edge.audio.riff import inspect_wav
+from geoat_edge.audio.fields import read_fields
+from geoat_edge.audio.names import AMBIGUOUS, position_in_name, time_in_name
+from geoat_edge.audio.recording import Recording
+from geoat_edge.audio.times import OFFSET, in_zone, parse_stamp, time_of
 from geoat_edge.core.messages import WINDOW_S, Position
 
-NEEDS_ZONE = "its time has no zone; give --timezone, such as Europe/Helsinki or UTC"
 NEEDS_EXPANDING = (
     "an AudioMoth T.WAV has its quiet stretches cut out, so its windows get no time; "
     "expand it with the AudioMoth Configuration App"
 )
 
-_OFFSET = r"(?P<sign>[+-])(?P<hours>\d\d?)(?::? ?(?P<minutes>\d\d?))?"
-_DATE = r"(?<!\d)(?P<year>(?:19|20)\d\d)[-_:./ ]?(?P<month>\d\d)[-_:./ ]?(?P<day>\d\d)"
-_TIME = (
-    r"(?P<hour>\d\d|\d(?=\.\d\d\.\d\d\s[AP]M\b))[-_:.h ]?(?P<minute>\d\d)[-_:.m ]?(?P<second>\d\d)"
-    r"(?P<fraction>[.,]\d+)?(?!\d)(?:\s(?P<half>[AP])M\b)?"
-)
-_STAMP = re.compile(rf"{_DATE}[T ]?{_TIME} ?(?P<utc>Z|UTC|GMT)?(?:{_OFFSET})?", re.IGNORECASE)
-# In a name, `-0100` is as likely a counter as an offset, unless the name is in ISO 8601 or says UTC.
-_NAME = re.compile(
-    rf"{_DATE}(?:(?P<iso>T)|[-_ $.]{{0,3}}| at ){_TIME}s?(?P<utc>Z(?![a-z])|[-_ (]*(?:UTC|GMT)(?![a-z]))?"
-    rf"(?:(?(utc)|(?(iso)(?=.\d\d:?(?:00|30|45))|(?=\+\d\d:?(?:00|30|45)))){_OFFSET}(?!\d))?",
-    re.IGNORECASE,
-)
 _AUDIOMOTH = re.compile(
-    r"Recorded at (?P<hour>\d\d):(?P<minute>\d\d):(?P<second>\d\d)(?P<fraction>\.\d+)? "
-    rf"(?P<day>\d\d)/(?P<month>\d\d)/(?P<year>\d{{4}})(?: \((?P<utc>UTC)(?:{_OFFSET})?\))?"
+    r"Recorded at (?P<hour>\d\d):(?P<minute>\d\d):(?P<second>\d\d)(?:\.(?P<fraction>\d+))? "
+    rf"(?P<day>\d\d)/(?P<month>\d\d)/(?P<year>\d{{4}})(?: \((?P<utc>UTC)(?:{OFFSET})?\))?"
 )
 # OpenSoundscape keeps this up to date when it cuts a clip, and leaves the recorder's comment as it was.
 _OPENSOUNDSCAPE = re.compile(r'"recording_start_time": "([^"]*)"')
 _TRIGGERED_NAME = re.compile(r"\d{8}_\d{6}T\.WAV$", re.IGNORECASE)
-_BEXT_DATE, _BEXT_TIME = slice(320, 330), slice(330, 338)
+_ISO_6709 = re.compile(r"\[?([-+]\d+(?:\.\d+)?) ?([-+]\d+(?:\.\d+)?)(?:[-+][\d.]+)?(?:CRS\w+)?/?\]?")
+_ZONE_STEP_S = 900
+_SAME_MOMENT_S = 5
+
+
+def _audiomoth_time(text: str) -> datetime:
+    match = _AUDIOMOTH.match(text)
+    return time_of(match.groupdict()) if match else parse_stamp(text)
+
+
+def _pair(text: str) -> tuple[float, float]:
+    if match := _ISO_6709.fullmatch(text):
+        return float(match[1]), float(match[2])
+    text = text.strip("[] ")
+    numbers = re.split(r"[,;]?\s+|;", text) if re.search(r"[\s;]", text) else text.split(",")
+    lat, lon = (float(number.replace(",", ".")) for number in numbers)
+    return lat, lon
+
+
+def _wamd_pair(text: str) -> tuple[float, float]:
+    """`WGS84,45.0,N,30.0,W` or `WGS84,45.0,-30.0`, and perhaps a height."""
+    _, *parts = (part.strip() for part in text.split(","))
+    if parts[1:2] in (["N"], ["S"]):
+        lat, north, lon, east, *_ = parts
+        return -abs(float(lat)) if north == "S" else float(lat), -abs(float(lon)) if east == "W" else float(
+            lon
+        )
+    lat, lon, *_ = parts
+    return float(lat), float(lon)
+
+
+# Best first: each field, what to call it, and how to read it.
+_TIMES: dict[str, tuple[str, Callable[[str], datetime]]] = {
+    "opensoundscape": ("OpenSoundscape time", parse_stamp),
+    "guano timestamp": ("GUANO time", parse_stamp),
+    "audiomoth": ("AudioMoth time", _audiomoth_time),
+    "wamd time": ("wamd time", parse_stamp),
+    "recordingstart": ("Frontier Labs time", parse_stamp),
+    "bext time": ("bext time", parse_stamp),
+    "com.apple.quicktime.creationdate": ("QuickTime date", parse_stamp),
+    "creation_time": ("creation time", parse_stamp),
+}
+_PLACES: dict[str, tuple[str, Callable[[str], tuple[float, float]]]] = {
+    "guano loc position": ("GUANO position", _pair),
+    "wamd position": ("wamd position", _wamd_pair),
+    "sensorlocation": ("Frontier Labs position", _pair),
+    "com.apple.quicktime.location.iso6709": ("QuickTime position", _pair),
+    "location": ("position", _pair),
+    "name": ("name's position", _pair),
+}
 
 
 @dataclass(frozen=True)
@@ -50,100 +85,84 @@ class Origin:
     notes: tuple[str, ...] = ()
 
 
-def read_origin(path: Path, zone: tzinfo | None) -> Origin:
+def read_origin(recording: Recording, zone: tzinfo | None) -> Origin:
     """`zone` is that of times written without one. A time that states its own zone wins over those."""
-    wav = inspect_wav(path)
-    chunks = wav.metadata if wav else {b"LIST": _comment(path).encode()}
-    guano = _guano_fields(chunks.get(b"guan", b""))
+    path = recording.path
+    fields = {**recording.fields, **read_fields(path)}
+    comment = " ".join(f"{fields.get('comment', '')} {fields.get('description', '')}".split())
+    if clip := _OPENSOUNDSCAPE.search(comment):
+        fields["opensoundscape"] = clip[1]
+    if match := _AUDIOMOTH.search(comment):
+        fields["audiomoth"] = match[0]
+    fields["name"] = " ".join(map(str, position_in_name(path) or ()))
     notes: list[str] = []
-    position = start = None
-    try:
-        position = _position(guano.get("loc position", ""))
-    except ValueError:
-        notes.append(f"its GUANO position {guano['loc position']!r} is not a latitude and a longitude")
-
-    if wav and wav.duration_s > WINDOW_S and _TRIGGERED_NAME.search(path.name):
-        return Origin(None, position, (*notes, NEEDS_EXPANDING))
-    times = []
-    for source, text, match in _stamps(path, chunks, guano):
+    position, start = _position(fields, notes), None
+    if recording.duration_s > WINDOW_S and _TRIGGERED_NAME.search(path.name):
+        notes.append(NEEDS_EXPANDING)
+    else:
         try:
-            times.append(_time(match))
-        except ValueError as error:
-            notes.append(f"its {source} {text!r} was not used: {error}")
-    if times:
-        try:
-            start = in_zone(next((time for time in times if time.tzinfo), times[0]), zone)
+            start = _start(recording, fields, zone, notes)
         except ValueError as error:
             notes.append(str(error))
-    return Origin(start, position, tuple(notes))
+    return Origin(start and start + timedelta(seconds=recording.lead_s), position, tuple(notes))
 
 
-def in_zone(time: datetime, zone: tzinfo | None) -> datetime:
-    """`time` in UTC, or a ValueError that says why it does not name one moment."""
-    if time.tzinfo is None:
-        if zone is None:
-            raise ValueError(NEEDS_ZONE)
-        first, second = (time.replace(tzinfo=zone, fold=fold).astimezone(timezone.utc) for fold in (0, 1))
-        if first != second:
-            fate = "happens twice" if first < second else "is skipped"
-            raise ValueError(f"{time} {fate} in {zone} as the clocks change; give --start with an offset")
-        return first
-    return time.astimezone(timezone.utc)
+def time_expansion(path: Path, rate: int) -> float:
+    """How many times slower than life a bat detector's file plays at its header's `rate`."""
+    fields = read_fields(path)
+    with suppress(ValueError):
+        factor = float(fields.get("guano te") or fields.get("wamd te") or 1)
+        if 1 < factor <= 100 and fields.get("guano samplerate") != str(rate):  # which is the true rate
+            return factor
+    return 1
 
 
-def _stamps(
-    path: Path, chunks: dict[bytes, bytes], guano: dict[str, str]
-) -> Iterator[tuple[str, str, re.Match[str] | None]]:
-    """Each time that the file states, best first: where it stands, its text, and its parts."""
-    comment = " ".join(chunks.get(b"LIST", b"").decode(errors="replace").split())
-    if clip := _OPENSOUNDSCAPE.search(comment):
-        yield "OpenSoundscape time", clip[1], _STAMP.fullmatch(clip[1])
-    if stamp := guano.get("timestamp"):
-        yield "GUANO time", stamp, _STAMP.fullmatch(stamp)
-    if match := _AUDIOMOTH.search(comment):
-        yield "AudioMoth time", match[0], match
-    bext = chunks.get(b"bext", b"").decode("latin-1")
-    if re.search("[1-9]", bext[_BEXT_DATE]):
-        stamp = f"{bext[_BEXT_DATE]} {bext[_BEXT_TIME]}"
-        yield "bext time", stamp, _STAMP.fullmatch(stamp)
-    if match := _NAME.search(path.stem):
-        yield "name's time", match[0], match
+def _position(fields: Mapping[str, str], notes: list[str]) -> Position | None:
+    for key, (title, parse) in _PLACES.items():
+        if text := fields.get(key, "").strip():
+            try:
+                lat, lon = parse(text)
+                if lat or lon:  # recorders without a fix write zeros
+                    return Position(lat=lat, lon=lon, source="file")
+            except ValueError:
+                notes.append(f"its {title} {text[:80]!r} is not a latitude and a longitude")
+    return None
 
 
-def _time(match: re.Match[str] | None) -> datetime:
-    if match is None:
-        raise ValueError("it is not of the form 2024-01-31T05:45:00+02:00")
-    zone = None
-    if match["utc"] or match["sign"]:
-        offset = timedelta(hours=int(match["hours"] or 0), minutes=int(match["minutes"] or 0))
-        zone = timezone(-offset if match["sign"] == "-" else offset)
-    year, month, day, hour, minute, second = (
-        int(match[part]) for part in ("year", "month", "day", "hour", "minute", "second")
-    )
-    if (half := match.groupdict().get("half")) and 1 <= hour <= 12:
-        hour = hour % 12 + 12 * (half in "Pp")
-    if year <= 1970:
-        raise ValueError("the recorder's clock was not set")
-    fraction = timedelta(seconds=float((match["fraction"] or "0").replace(",", ".")))
-    return datetime(year, month, day, hour, minute, second, tzinfo=zone) + fraction
+def _start(
+    recording: Recording, fields: Mapping[str, str], zone: tzinfo | None, notes: list[str]
+) -> datetime | None:
+    times: dict[str, datetime] = {}
+    for key, (title, parse) in _TIMES.items():
+        if text := fields.get(key):
+            try:
+                times[key] = parse(text.partition(";")[0])  # FFmpeg joins a field that comes twice
+            except ValueError as error:
+                notes.append(f"its {title} {text[:80]!r} was not used: {error}")
+    try:
+        if named := time_in_name(recording.path, zone):
+            times["name"] = named
+    except ValueError as error:
+        if not (times and str(error) == AMBIGUOUS):
+            notes.append(str(error))
+    if created := times.pop("creation_time", None):
+        times["creation_time"] = _began(created, recording, times.get("name"))
+    best = next((time for time in times.values() if time.tzinfo), next(iter(times.values()), None))
+    return best and in_zone(best, zone)
 
 
-def _guano_fields(chunk: bytes) -> dict[str, str]:
-    lines = chunk.decode("utf-8-sig", errors="replace").replace("\0", "").splitlines()
-    return {key.strip().lower(): value.strip() for key, _, value in (line.partition(":") for line in lines)}
-
-
-def _position(text: str) -> Position | None:
-    if not text:
-        return None
-    numbers = re.split(r"[,;]?\s+|;", text) if re.search(r"[\s;]", text) else text.split(",")
-    lat, lon = (float(number.replace(",", ".")) for number in numbers)
-    # Recorders without a fix write zeros.
-    return Position(lat=lat, lon=lon, source="file") if lat or lon else None
-
-
-def _comment(path: Path) -> str:
-    """FLAC and Ogg copies of a recording often keep its comment."""
-    with suppress(soundfile.LibsndfileError), soundfile.SoundFile(os.fsencode(path)) as file:
-        return file.comment
-    return ""
+def _began(created: datetime, recording: Recording, named: datetime | None) -> datetime:
+    """A video's creation time should be its start in UTC. Android writes its end, and cameras local time."""
+    earlier = created - timedelta(seconds=recording.duration_s + recording.lead_s)
+    is_android = "com.android.version" in recording.fields
+    readings = (earlier, created) if is_android else (created, earlier)
+    if not named:
+        is_camera = any(word in " ".join(recording.fields.values()) for word in ("GoPro", "CAEP", "niko"))
+        return readings[0].replace(tzinfo=None) if is_camera else readings[0]
+    for reading in readings:
+        ahead_s = (named.replace(tzinfo=None) - reading.replace(tzinfo=None)).total_seconds()
+        offset_s = round(ahead_s / _ZONE_STEP_S) * _ZONE_STEP_S
+        if abs(ahead_s - offset_s) <= _SAME_MOMENT_S and abs(offset_s) <= 14 * 3600:
+            return reading
+    # They disagree, so the file was written again later, and its name is the better witness.
+    return named

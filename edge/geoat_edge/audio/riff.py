@@ -7,23 +7,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO, Literal
 
-_METADATA = (b"LIST", b"bext", b"guan")
+from geoat_edge.audio.repair import Repair
+
+_METADATA = (b"LIST", b"bext", b"guan", b"wamd")
 _MAX_METADATA_BYTES = 1 << 16
 _MAX_CHUNKS = 1000
 _CHUNK_NAME = re.compile(rb"[A-Za-z_][A-Za-z0-9_ ]{3}")
 # What programs that write to a pipe put where a size belongs. It is also RF64's pointer to `ds64`.
 _UNKNOWN_SIZE = 0xFFFFFFFF
-_STREAMED_SIZES = (_UNKNOWN_SIZE, 0x7FFFFFFF, 0x7FFFF000, 0x80000000)
+STREAMED_SIZES = (_UNKNOWN_SIZE, 0x7FFFFFFF, 0x7FFFF000, 0x80000000)
 # Less than this after the samples is padding or a stray tag, not sound that the header leaves out.
 _MAX_TRAILER_BYTES = 4096
-
-
-@dataclass(frozen=True)
-class Repair:
-    """A header that counts every sample, to stand in for the bytes before `samples_at`."""
-
-    header: bytes
-    samples_at: int
 
 
 @dataclass
@@ -58,13 +52,15 @@ def inspect_wav(path: Path) -> Wav | None:
                     size = ds64
                 wav.duration_s = size / bytes_per_s
                 held = f"{present / bytes_per_s:.1f} s"
-                if size > present and size not in _STREAMED_SIZES:
+                if size > present and size not in STREAMED_SIZES:
                     wav.defect = f"it is cut short: it holds {held} of {wav.duration_s:.1f} s"
                 elif _sound_follows(file, body + size, end, order, 0 if size == 0 else _MAX_TRAILER_BYTES):
                     cause = "cannot count past 4 GB" if present > _UNKNOWN_SIZE else "was never finished"
                     wav.defect = f"its header {cause}; it holds {held}"
                     wav.repair = Repair(_header(fmt, present, order), body)
                     break
+                if position % 2:  # libsndfile loses its place at an odd chunk without padding
+                    wav.repair = Repair(_header(fmt, min(size, present), order), body)
             position = body + size
             # Not every writer pads an odd chunk as it should.
             if size % 2 and position < end and not _chunk_at(file, position, order):
@@ -72,31 +68,6 @@ def inspect_wav(path: Path) -> Wav | None:
             if position >= end:
                 break
         return wav
-
-
-class RepairedWav(io.FileIO):
-    """A WAV file as it would read had its header been finished. The file itself is not changed."""
-
-    def __init__(self, path: Path, repair: Repair) -> None:
-        super().__init__(path)
-        self._header, self._shift, self._at = repair.header, repair.samples_at - len(repair.header), 0
-        self._length = super().seek(0, io.SEEK_END) - self._shift
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._at = offset + (0, self._at, self._length)[whence]
-        return self._at
-
-    def tell(self) -> int:
-        return self._at
-
-    def readinto(self, buffer) -> int:  # type: ignore[no-untyped-def]
-        view = memoryview(buffer)
-        header = self._header[self._at : self._at + len(view)]
-        view[: len(header)] = header
-        super().seek(max(self._at, len(self._header)) + self._shift)
-        count = len(header) + (super().readinto(view[len(header) :]) or 0)
-        self._at += count
-        return count
 
 
 def _header(fmt: bytes, size: int, order: Literal["big", "little"]) -> bytes:

@@ -1,67 +1,70 @@
-"""Reading sound files, a window at a time, as mono."""
+"""Reading sound files, a window of one channel at a time."""
 
 import contextlib
-import os
-import re
+import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import soundfile
 
-from geoat_edge.audio.riff import RepairedWav, inspect_wav
+from geoat_edge.audio import sndfile
+from geoat_edge.audio.channels import missing_channel, usual_channel
+from geoat_edge.audio.excerpts import MAX_SAMPLE, Excerpt, cut_excerpts
+from geoat_edge.audio.metadata import time_expansion
+from geoat_edge.audio.recording import Recording, check_rate
 from geoat_edge.core.errors import InputError
 from geoat_edge.core.messages import WINDOW_S
 
-MIN_RATE, MAX_RATE = 1000, 768_000
-# Full scale is 1. Far above it, a float file is damaged, and squares of its samples would overflow.
-MAX_SAMPLE = 1e10
-_UNKNOWN_LENGTH = 2**62
-# An MP3 need not state its length, which the decoder then estimates from its size. Tags take some of that.
-_MP3_SLACK = 0.02
-_MP3_TAG_BYTES = 4096
-# How libsndfile's log says that an AIFF, AU or W64 file states more bytes than it has.
-_STATED_AND_HELD = re.compile(r"^ *(?:SSND|Data Size|riff) *: (\d+) \(should be (\d+)\)", re.MULTILINE)
-
-
-class _Stream(soundfile.SoundFile):
-    """soundfile seeks after each read of a seekable file, and a seek garbles a low-bitrate MP3."""
-
-    def seekable(self) -> bool:
-        return False
-
-    def seeks_quickly(self) -> bool:
-        return super().seekable() and self.format != "MP3"
-
-
-@dataclass(frozen=True)
-class Recording:
-    """A sound file, described but not loaded."""
-
-    path: Path
-    rate: int
-    frames: int
-    seeks_quickly: bool = True
-    defect: str | None = None  # what is wrong with a file that can be read all the same
-
-    @property
-    def duration_s(self) -> float:
-        return self.frames / self.rate
+_PROBES = 7
+# A length that was measured by timestamps is this much off the count of samples: rounding, and drift.
+_SLACK_S, _SLACK_SHARE = 0.25, 0.001
 
 
 def describe(path: Path) -> Recording:
-    with _open(path) as (file, defect):
-        if not MIN_RATE <= file.samplerate <= MAX_RATE:
-            raise InputError(
-                f"{path}: its rate of {file.samplerate} Hz is outside {MIN_RATE} to {MAX_RATE} Hz"
-            )
-        if not file.frames:
-            raise InputError(f"{path}: it holds no samples")
-        if file.frames > _UNKNOWN_LENGTH:
-            raise InputError(f"{path}: its header gives no length; write it again with `flac` or `sox`")
-        defect = defect or (_mp3_defect(path) if file.format == "MP3" else _logged_defect(file))
-        return Recording(path, file.samplerate, file.frames, file.seeks_quickly(), defect)
+    with _readable(path):
+        recording = sndfile.describe(path)
+        if not recording:
+            from geoat_edge.audio import ffmpeg
+
+            recording = ffmpeg.describe(path)
+        elif (factor := time_expansion(path, recording.rate)) != 1:
+            recording = replace(recording, rate=round(recording.rate * factor))
+    check_rate(path, recording.rate)
+    return recording
+
+
+def read_excerpts(recording: Recording, first: int = 0, channel: int | None = None) -> Iterator[Excerpt]:
+    """From number `first` on. Each is the same whatever `first` is."""
+    if lack := missing_channel(channel, recording.channels):
+        raise InputError(f"{recording.path}: {lack}")
+    rate, due, usual = recording.rate, recording.frames, channel
+    with _readable(recording.path):
+        start = first if recording.seeks_quickly else 0
+        if recording.parts:
+            blocks = sndfile.read_blocks(recording, start * WINDOW_S * rate)
+        else:
+            from geoat_edge.audio import ffmpeg
+
+            blocks = ffmpeg.read_blocks(recording)
+            due -= round(_SLACK_S * rate + _SLACK_SHARE * due)
+        if not usual and recording.channels > 1 and recording.seeks_quickly and due > WINDOW_S * rate:
+            usual = usual_channel(_probes(recording))
+        yield from itertools.islice(
+            cut_excerpts(blocks, rate, start, due, channel, usual), first - start, None
+        )
+
+
+def read_windows(recording: Recording, first: int = 0, channel: int | None = None) -> Iterator[np.ndarray]:
+    """Consecutive windows from number `first` on; the last may be short.
+
+    A damaged file yields what came before the damage, and then raises.
+    """
+    for excerpt in read_excerpts(recording, first, channel):
+        if len(excerpt.samples) and excerpt.timed and excerpt.offset_s == excerpt.number * WINDOW_S:
+            yield excerpt.samples
+        if defect := damage_in(excerpt):
+            raise InputError(f"{recording.path}: {defect}")
 
 
 def read_clip(path: Path) -> tuple[np.ndarray, int]:
@@ -70,78 +73,27 @@ def read_clip(path: Path) -> tuple[np.ndarray, int]:
     return next(read_windows(recording)), recording.rate
 
 
-def read_windows(recording: Recording, first: int = 0) -> Iterator[np.ndarray]:
-    """Consecutive windows from number `first` on; the last may be short.
-
-    A file that breaks off yields what came before the break, and then raises.
-    """
-    size = WINDOW_S * recording.rate
-    with _open(recording.path) as (file, _):
-        for start in range(first * size, recording.frames, size):
-            window, filled = np.empty(min(size, recording.frames - start), np.float32), 0
-            try:
-                if first and start == first * size:
-                    file.seek(start)
-                while filled < len(window):
-                    second = _read_mono(file, min(recording.rate, len(window) - filled))
-                    window[filled : filled + len(second)] = second
-                    filled += len(second)
-            except (soundfile.LibsndfileError, ValueError) as error:
-                if filled:
-                    yield window[:filled]
-                if file.format == "MP3" and start + filled >= (1 - _MP3_SLACK) * recording.frames:
-                    return
-                cause = getattr(error, "error_string", error)
-                at_s = (start + filled) / recording.rate
-                raise InputError(f"{recording.path}: it is damaged after {at_s:.0f} s ({cause})") from None
-            yield window
+def damage_in(excerpt: Excerpt) -> str | None:
+    if excerpt.damaged_at_s is None and excerpt.timed:
+        return None
+    at_s = excerpt.offset_s if excerpt.damaged_at_s is None else excerpt.damaged_at_s
+    return f"it is damaged after {at_s:.0f} s"
 
 
-def _logged_defect(file: _Stream) -> str | None:
-    sizes = _STATED_AND_HELD.search(file.extra_info)
-    if (sizes and int(sizes[1]) > int(sizes[2])) or "lacks an end-of-stream bit" in file.extra_info:
-        return f"it is cut short: it holds {file.frames / file.samplerate:.1f} s"
-    return None
-
-
-def _mp3_defect(path: Path) -> str | None:
-    """The decoder stops at the length that it expects, which is too early in MP3s that were joined."""
-    with (
-        contextlib.suppress(soundfile.LibsndfileError),
-        path.open("rb", buffering=0) as raw,
-        _Stream(raw.fileno(), closefd=False) as file,
-    ):
-        file.seek(file.frames)
-        if path.stat().st_size - raw.tell() > _MP3_SLACK * raw.tell() + _MP3_TAG_BYTES:
-            return (
-                f"its header understates its length, so only {file.frames / file.samplerate:.1f} s "
-                "can be read; convert it with `ffmpeg`"
-            )
-    return None
-
-
-def _read_mono(file: soundfile.SoundFile, frames: int) -> np.ndarray:
-    block = file.read(frames, dtype="float32")
-    if not len(block):
-        raise ValueError("it ends before its header says")
-    if not np.abs(block).max() < MAX_SAMPLE:
-        raise ValueError("samples are infinite or not numbers")
-    # A product is many times quicker than `mean` along so short an axis.
-    return block if block.ndim == 1 else block @ np.full(file.channels, 1 / file.channels, np.float32)
+def _probes(recording: Recording) -> Iterator[np.ndarray]:
+    """Seconds from all over the file."""
+    for index in range(_PROBES):
+        second = int(recording.duration_s * (index + 0.5) / _PROBES)
+        for block in itertools.islice(sndfile.read_blocks(recording, second * recording.rate), 1):
+            if np.abs(block.frames).max() < MAX_SAMPLE:
+                yield block.frames
 
 
 @contextlib.contextmanager
-def _open(path: Path) -> Iterator[tuple[_Stream, str | None]]:
-    if not path.is_file():
-        raise InputError(f"{path}: {'not a regular file' if path.exists() else 'no such file'}")
-    with contextlib.ExitStack() as stack:
-        try:
-            wav = inspect_wav(path)
-            repaired = stack.enter_context(RepairedWav(path, wav.repair)) if wav and wav.repair else None
-            file = stack.enter_context(_Stream(repaired or os.fsencode(path)))
-        except OSError as error:
-            raise InputError(f"{path}: {error.strerror}") from None
-        except (soundfile.LibsndfileError, TypeError) as error:  # soundfile wants a rate for a `.raw` name
-            cause = "it is empty" if not path.stat().st_size else getattr(error, "error_string", "no header")
-            raise InputError(f"{path}: not a readable sound file ({cause.rstrip('.')})") from None
-        yield file, wav.defect if wav else None
+def _readable(path: Path) -> Iterator[None]:
+    try:
+        if not path.is_file():
+            raise InputError(f"{path}: {'not a regular file' if path.exists() else 'no such file'}")
+        yield
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None

@@ -12,7 +12,10 @@ from geoat_edge.settings import ReplaySettings
 @with_settings
 def replay(
     paths: Annotated[
-        list[Path], typer.Argument(metavar="PATH", help="Sound files, or folders of them.", readable=False)
+        list[Path],
+        typer.Argument(
+            metavar="PATH", help="Sound or video files, folders of them, or - for a pipe.", readable=False
+        ),
     ],
     settings: ReplaySettings,
 ) -> None:

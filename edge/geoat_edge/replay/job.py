@@ -1,83 +1,91 @@
-"""A whole replay: recordings in, records out, with one bad file costing no other."""
+"""A whole replay: recordings in, records out."""
 
 import contextlib
-import hashlib
 import logging
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from geoat_edge.core.errors import InputError
+from geoat_edge.audio.excerpts import Excerpt
+from geoat_edge.audio.pipes import is_pipe, open_pipe
+from geoat_edge.audio.times import in_zone
+from geoat_edge.core.errors import UsageError
 from geoat_edge.core.messages import WINDOW_S, Record
 from geoat_edge.core.progress import progress_bar
-from geoat_edge.core.text import printable
+from geoat_edge.core.zones import zone_named
 from geoat_edge.maps.surroundings import Surroundings
-from geoat_edge.model.bundle import Bundle
-from geoat_edge.model.loading import choose_bundle
+from geoat_edge.model.loading import choose_bundle, load_tagger
 from geoat_edge.pipeline import shown_thresholds
+from geoat_edge.replay.defects import Defects
+from geoat_edge.replay.identity import job_key, source_keys
 from geoat_edge.replay.outlets import open_pipeline
-from geoat_edge.replay.pieces import Defect, cut_pieces
+from geoat_edge.replay.pieces import Defect, cut_pieces, tag_excerpt
 from geoat_edge.replay.whereabouts import Whereabouts
-from geoat_edge.replay.workers import start_workers
-from geoat_edge.settings import RecordSettings, ReplaySettings
-from geoat_edge.sources.recordings import Source, find_files, read_sources
-
-# A change to one of these changes the records, so it gives them new ids and cannot resume an old job.
-SHAPING_SETTINGS = {*RecordSettings.model_fields, "position", "track", "map", "overpass"} - {"state_dir"}
+from geoat_edge.replay.workers import count_processes, start_workers
+from geoat_edge.settings import ReplaySettings
+from geoat_edge.sinks.files.journal import Journal
+from geoat_edge.sources.folders import find_files
+from geoat_edge.sources.recordings import RecordingSource, pipe_source, read_sources
 
 log = logging.getLogger(__name__)
 
 
-class Failures:
-    """Names each bad input at once, and sums them up at the end."""
-
-    def __init__(self, at_once: bool) -> None:
-        self._at_once = at_once
-        self._messages: list[str] = []
-
-    def add(self, message: str) -> None:
-        message = printable(message)
-        self._messages.append(message)
-        if self._at_once:
-            log.error("%s", message)
-
-    def raise_if_any(self, windows: int) -> None:
-        if self._messages:
-            count = len(self._messages)
-            summary = (
-                f"{count} {'input' if count == 1 else 'inputs'} had a defect; {windows} windows were tagged"
-            )
-            raise InputError(summary if self._at_once else self._messages[0])
-
-
 def replay(paths: Sequence[Path], settings: ReplaySettings) -> None:
-    failures = Failures(at_once=len(paths) > 1 or paths[0].is_dir())
-    with progress_bar() as progress:
-        files = find_files(paths, failures.add)
-        found = read_sources(files, settings, failures.add)
-        sources = list(progress.track(found, len(files), description="Reading headers"))
-    failures.raise_if_any(_tag(sources, settings, failures) if sources else 0)
+    zone = zone_named(settings.timezone) if settings.timezone else None
+    try:
+        given = settings.start and in_zone(settings.start, zone)
+    except ValueError as error:
+        raise UsageError(f"--start: {error}") from None
+    defects = Defects(at_once=len(paths) > 1 or paths[0].is_dir())
+    if any(map(is_pipe, paths)):
+        if len(paths) > 1 or settings.scheduler:
+            raise UsageError("a pipe must be the only input, and cannot go to a --scheduler")
+        with open_pipe(paths[0], settings.channel) as (recording, excerpts):
+            windows = _tag([pipe_source(recording, given)], settings, defects, excerpts)
+    else:
+        with progress_bar() as progress:
+            files = find_files(paths, defects.add)
+            found = read_sources(files, given, zone, defects.add)
+            sources = list(progress.track(found, len(files), description="Reading headers"))
+        windows = _tag(sources, settings, defects)
+    defects.raise_if_any(windows)
 
 
-def _tag(sources: list[Source], settings: ReplaySettings, failures: Failures) -> int:
+def _tag(
+    sources: list[RecordingSource],
+    settings: ReplaySettings,
+    defects: Defects,
+    piped: Iterable[Excerpt] | None = None,
+) -> int:
+    """Returns how many windows were tagged."""
+    if settings.track:
+        for name in (source.name for source in sources if not source.start):
+            defects.add(f"{name}: --track needs to know when this was recorded; give --start or --timezone")
+        sources = [source for source in sources if source.start]
+    if not sources:
+        return 0
     with contextlib.ExitStack() as stack:
         surroundings = stack.enter_context(Surroundings(settings))
         bundle = choose_bundle(settings)
         thresholds = shown_thresholds(bundle.manifest, settings)
         whereabouts = Whereabouts(settings, surroundings, bundle.manifest.square)
-        keys = _keys(sources, settings, bundle)
-        total = sum(source.windows for source in sources)
-        edited = [path.stat().st_mtime_ns for path in (settings.track, settings.map) if path]
-        tag_pieces = stack.enter_context(start_workers(settings, bundle.id, total))
-        job = _digest(*keys, *edited, *(source.name for source in sources))
+        keys = source_keys(sources, settings, bundle.id)
+        total = None if piped else sum(source.windows for source in sources)
+        processes = 1 if piped else count_processes(settings, bundle, sources)
+        tag_pieces = stack.enter_context(start_workers(settings, bundle.id, processes))
+        job = job_key(sources, keys, settings)
         lengths_s: dict[str | None, float] = {source.name: source.recording.duration_s for source in sources}
-        pipeline, done = open_pipeline(stack, settings, thresholds, job, lengths_s)
-        if windows := sum(done.values()):
+        pipeline, _ = open_pipeline(stack, settings, thresholds, job, lengths_s)
+        resumed = (
+            record for sink in pipeline.sinks if isinstance(sink, Journal) for record in sink.records()
+        )
+        done, windows = _progress_of(resumed, defects)
+        if windows:
             log.info("resuming after %d of %d windows", windows, total)
 
         # A table on the terminal is its own sign of progress.
         progress = stack.enter_context(
-            progress_bar(bool(settings.output or settings.mqtt or not sys.stdout.isatty()))
+            progress_bar(bool(total and (settings.output or settings.mqtt or not sys.stdout.isatty())))
         )
         task = progress.add_task("Tagging", total=total, completed=windows)
         pieces = (
@@ -85,39 +93,42 @@ def _tag(sources: list[Source], settings: ReplaySettings, failures: Failures) ->
             for source, key in zip(sources, keys, strict=True)
             for piece in cut_pieces(source, key, done.get(source.name, 0), whereabouts.at)
         )
-        for record in _new_records(tag_pieces(pieces), sources, done, failures):
-            pipeline.take(record)
-            progress.advance(task)
-            windows += 1
+        results = (
+            _tag_pipe(piped, sources[0], keys[0], whereabouts, settings) if piped else tag_pieces(pieces)
+        )
+        for result in results:
+            if isinstance(result, Defect):
+                defects.add(result.message, result.file)
+            else:
+                pipeline.take(result)
+                progress.advance(task)
+                windows += 1
+        for source in sources:
+            if source.recording.defect:
+                defects.add(f"{source.name}: {source.recording.defect}", source.name)
         return windows
 
 
-def _new_records(
-    results: Iterable[Record | Defect], sources: list[Source], done: dict[str, int], failures: Failures
-) -> Iterator[Record]:
-    """A file ends at its first defect."""
-    broken: set[str | None] = set()
-    for result in results:
-        if result.file in broken:
-            continue
-        if isinstance(result, Defect):
-            broken.add(result.file)
-            failures.add(result.message)
-        elif (result.offset_s or 0) >= done.get(result.file or "", 0) * WINDOW_S:
-            yield result
-    for source in sources:
-        if source.recording.defect and source.name not in broken:
-            failures.add(f"{source.name}: {source.recording.defect}")
+def _tag_pipe(
+    excerpts: Iterable[Excerpt],
+    source: RecordingSource,
+    key: str,
+    whereabouts: Whereabouts,
+    settings: ReplaySettings,
+) -> Iterator[Record | Defect]:
+    tagger = load_tagger(settings)
+    for excerpt in excerpts:
+        spot = whereabouts.at(source, excerpt.offset_s + len(excerpt.samples) / source.recording.rate / 2)
+        yield from tag_excerpt(excerpt, source, key, spot, tagger, settings)
 
 
-def _keys(sources: list[Source], settings: ReplaySettings, bundle: Bundle) -> list[str]:
-    manner = bundle.id, settings.model_dump_json(include=SHAPING_SETTINGS)
-    paths = [source.recording.path for source in sources]
-    return [
-        _digest(manner, path.resolve(), path.stat().st_mtime_ns, source.recording.frames, source.start)
-        for source, path in zip(sources, paths, strict=True)
-    ]
-
-
-def _digest(*parts: object) -> str:
-    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]
+def _progress_of(resumed: Iterable[Record], defects: Defects) -> tuple[dict[str | None, int], int]:
+    """The number of each file's next window, and how many records there are. Names their damage again."""
+    done: dict[str | None, int] = {}
+    count = 0
+    for record in resumed:
+        number, due = int((record.offset_s or 0) // WINDOW_S), done.get(record.file, 0)
+        if number > due or "gap" in record.flags:
+            defects.add(f"{record.file}: it is damaged after {due * WINDOW_S} s", record.file)
+        done[record.file], count = number + 1, count + 1
+    return done, count

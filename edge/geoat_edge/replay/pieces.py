@@ -3,31 +3,30 @@
 Pieces are cut the same way whoever tags them, so one process, many and a cluster give the same records.
 """
 
-import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
-from geoat_edge.audio.sound_files import read_windows
+from geoat_edge.audio.excerpts import Excerpt
+from geoat_edge.audio.sound_files import damage_in, read_excerpts
 from geoat_edge.core.errors import InputError
 from geoat_edge.core.messages import WINDOW_S, Position, Record
-from geoat_edge.maps.surroundings import Place
+from geoat_edge.maps.surroundings import Place, nowhere
 from geoat_edge.model.tagger import Tagger
 from geoat_edge.pipeline import Occasion, make_record
-from geoat_edge.settings import RecordSettings
-from geoat_edge.sources.recordings import Source
-from geoat_edge.sources.source import Window
+from geoat_edge.settings import ReplaySettings
+from geoat_edge.sources.recordings import RecordingSource
 
 PIECE_WINDOWS = 12
 
-Locate = Callable[[Source, float], tuple[Position | None, Place]]
+Spot = tuple[Position | None, Place]
 
 
 @dataclass(frozen=True)
 class Piece:
-    source: Source
+    source: RecordingSource
     key: str  # names the source, and the way it is tagged, in record ids
     first: int
-    whereabouts: list[tuple[Position | None, Place]]  # one for each window
+    spots: list[Spot]  # one for each window
 
 
 @dataclass(frozen=True)
@@ -36,11 +35,17 @@ class Defect:
     message: str
 
 
-def cut_pieces(source: Source, key: str, done: int, locate: Locate) -> Iterator[Piece]:
-    """Leaves out the pieces within the first `done` windows, but for the last, which may find a defect."""
-    size = PIECE_WINDOWS if source.recording.seeks_quickly else source.windows
-    for first in range(max(done - 1, 0) // size * size, source.windows, size):
-        starts = range(first * WINDOW_S, min(first + size, source.windows) * WINDOW_S, WINDOW_S)
+def piece_starts(source: RecordingSource, done: int = 0) -> range:
+    return range(done, source.windows, PIECE_WINDOWS if source.recording.seeks_quickly else source.windows)
+
+
+def cut_pieces(
+    source: RecordingSource, key: str, done: int, locate: Callable[[RecordingSource, float], Spot]
+) -> Iterator[Piece]:
+    """Leaves out the first `done` windows."""
+    firsts = piece_starts(source, done)
+    for first in firsts:
+        starts = range(first * WINDOW_S, min(first + firsts.step, source.windows) * WINDOW_S, WINDOW_S)
         middles = [(start + min(start + WINDOW_S, source.recording.duration_s)) / 2 for start in starts]
         yield Piece(source, key, first, [locate(source, middle) for middle in middles])
 
@@ -50,18 +55,27 @@ def with_absolute_path(piece: Piece) -> Piece:
     return replace(piece, source=replace(piece.source, recording=recording))
 
 
-def tag_piece(piece: Piece, tagger: Tagger, settings: RecordSettings) -> Iterator[Record | Defect]:
-    source, rate = piece.source, piece.source.recording.rate
-    windows = read_windows(source.recording, piece.first)
+def tag_piece(piece: Piece, tagger: Tagger, settings: ReplaySettings) -> Iterator[Record | Defect]:
+    excerpts = read_excerpts(piece.source.recording, piece.first, settings.channel)
     try:
-        for number, (position, place), samples in zip(
-            itertools.count(piece.first), piece.whereabouts, windows
-        ):
-            window = Window(samples, rate, number * WINDOW_S, calibration_db=settings.calibration_db)
-            start = source.time_at(window.started)
-            occasion = Occasion(f"{piece.key}/{number}", start, source.clock, position, place, source.name)
-            yield make_record(window, occasion, tagger, settings)[0]
-            if len(samples) < WINDOW_S * rate:
-                next(windows, None)  # raises if the window is short because the file breaks off
+        for spot, excerpt in zip(piece.spots, excerpts, strict=False):
+            yield from tag_excerpt(excerpt, piece.source, piece.key, spot, tagger, settings)
     except InputError as error:
-        yield Defect(source.name, str(error))
+        yield Defect(piece.source.name, str(error))
+
+
+def tag_excerpt(
+    excerpt: Excerpt, source: RecordingSource, key: str, spot: Spot, tagger: Tagger, settings: ReplaySettings
+) -> Iterator[Record | Defect]:
+    if damage := damage_in(excerpt):
+        yield Defect(source.name, f"{source.name}: {damage}")
+    if not excerpt.is_worth_tagging(source.recording.rate):
+        return
+    if not excerpt.timed:
+        source = replace(source, start=None, clock="unsynced")
+        if settings.track:
+            spot = None, nowhere("the time is unknown")
+    window = source.window(excerpt, settings.calibration_db)
+    start = source.time_at(excerpt.offset_s)
+    occasion = Occasion(f"{key}/{excerpt.number}", start, source.clock, *spot, source.name)
+    yield make_record(window, occasion, tagger, settings)[0]

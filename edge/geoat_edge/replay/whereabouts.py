@@ -6,7 +6,7 @@ from geoat_edge.core.messages import Position, format_time
 from geoat_edge.maps.osm_pairs import SquareRule
 from geoat_edge.maps.surroundings import Place, Surroundings
 from geoat_edge.settings import ReplaySettings
-from geoat_edge.sources.recordings import Source
+from geoat_edge.sources.recordings import RecordingSource
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +23,7 @@ class Whereabouts:
 
             self._track = read_track(settings.track)
 
-    def at(self, source: Source, offset_s: float) -> tuple[Position | None, Place]:
+    def at(self, source: RecordingSource, offset_s: float) -> tuple[Position | None, Place]:
         position = self._fixed or source.position
         if self._track and source.start and (time := source.time_at(offset_s)):
             position = self._track.position_in(

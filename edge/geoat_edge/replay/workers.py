@@ -3,39 +3,53 @@
 import contextlib
 import functools
 import logging
+import math
 import multiprocessing
 import os
 import signal
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future, ProcessPoolExecutor
 
 from geoat_edge.core.errors import ServiceError, UsageError
-from geoat_edge.core.messages import Record
+from geoat_edge.core.messages import WINDOW_S, Record
+from geoat_edge.model.bundle import Bundle
 from geoat_edge.model.loading import load_tagger
 from geoat_edge.model.tagger import Tagger
-from geoat_edge.replay.pieces import Defect, Piece, tag_piece, with_absolute_path
+from geoat_edge.model.tensorrt.libraries import has_tensorrt
+from geoat_edge.replay.capacity import processes_for, usable_cores
+from geoat_edge.replay.pieces import Defect, Piece, piece_starts, tag_piece, with_absolute_path
 from geoat_edge.settings import ReplaySettings
+from geoat_edge.sources.recordings import RecordingSource
 
 PIECES_AHEAD_PER_WORKER = 3
 SCHEDULER_PATIENCE_S = 10
-LONG_JOB_WINDOWS = 360
+_PYTHON_BYTES = 120_000_000  # a worker without its model, which takes up to three times its files
 
 TagPieces = Callable[[Iterable[Piece]], Iterator[Record | Defect]]
 
-log = logging.getLogger(__name__)
 _worker = threading.local()  # Dask runs several tasks in one process, and a tagger serves one at a time
 
 
+def count_processes(settings: ReplaySettings, bundle: Bundle, sources: Sequence[RecordingSource]) -> int:
+    if settings.jobs is not None:
+        return min(settings.jobs or usable_cores(), sum(len(piece_starts(source)) for source in sources))
+    windows = sum(source.windows for source in sources)
+    longest_piece = max(min(piece_starts(source).step, source.windows) for source in sources)
+    model_bytes = sum((bundle.folder / name).stat().st_size for name in bundle.files)
+    window_bytes = max(4 * WINDOW_S * each.recording.rate * (each.recording.channels + 4) for each in sources)
+    processes = processes_for(windows, _PYTHON_BYTES + 3 * model_bytes + window_bytes, settings.threads)
+    # The job takes as long as its longest piece, however many share the rest.
+    processes = min(processes, math.ceil(windows / longest_piece - 0.1))
+    # Each process would hold its own copy of the engine, and they would take turns on the one GPU.
+    return 1 if processes > 1 and settings.backend != "cpu" and has_tensorrt() else processes
+
+
 @contextlib.contextmanager
-def start_workers(settings: ReplaySettings, model_id: str, most: int) -> Iterator[TagPieces]:
+def start_workers(settings: ReplaySettings, model_id: str, processes: int) -> Iterator[TagPieces]:
     """Call this before any thread starts, since it forks."""
-    cores = len(os.sched_getaffinity(0))
-    processes = min(settings.jobs or cores, most)
     if processes <= 1 and not settings.scheduler:
-        if cores > 1 and most >= LONG_JOB_WINDOWS:
-            log.info("tagging in one process; --jobs 0 would use all %d cores", cores)
         yield lambda pieces: (result for piece in pieces for result in _tag(piece, settings, model_id))
         return
     # The broker's URL may hold a password, which is no business of a worker's.
@@ -76,7 +90,7 @@ def _in_order(
 
 @contextlib.contextmanager
 def _pool(processes: int) -> Iterator[tuple[Executor, int]]:
-    # Forked workers start with every import done.
+    # Not `core.processes`: a new Python would spend time and memory on the imports that a fork shares.
     pool = ProcessPoolExecutor(processes, multiprocessing.get_context("fork"), _follow_parent)
     pool.submit(int)  # the first task forks them all
     try:

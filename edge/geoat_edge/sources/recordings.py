@@ -1,55 +1,27 @@
-"""Finds the recordings of a replay, and when and where each was made."""
+"""Recordings as a source of windows, with when and where each was made."""
 
 import logging
 import os
-import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime, timedelta, tzinfo
 from pathlib import Path
-from zoneinfo import ZoneInfo
 
-from geoat_edge.audio.metadata import in_zone, read_origin
-from geoat_edge.audio.sound_files import Recording, describe
+from geoat_edge.audio.excerpts import Excerpt
+from geoat_edge.audio.metadata import read_origin
+from geoat_edge.audio.recording import Recording
+from geoat_edge.audio.sound_files import describe
 from geoat_edge.audio.windows import SHORTEST_TAIL_S
-from geoat_edge.core.errors import InputError, UsageError
+from geoat_edge.core.errors import InputError
 from geoat_edge.core.messages import WINDOW_S, Clock, Position
 from geoat_edge.core.text import printable
-from geoat_edge.settings import ReplaySettings
-
-# What a folder is searched for. A file that is named itself is tried whatever its extension.
-EXTENSIONS = frozenset(
-    [
-        ".wav",
-        ".wave",
-        ".bwf",
-        ".rf64",
-        ".w64",
-        ".flac",
-        ".ogg",
-        ".oga",
-        ".opus",
-        ".mp3",
-        ".aif",
-        ".aiff",
-        ".aifc",
-        ".caf",
-        ".au",
-        ".snd",
-        ".sph",
-        ".voc",
-    ]
-)
-# Sound that libsndfile cannot read is tried all the same, so that it is not left out unnoticed.
-_UNREADABLE = frozenset([".m4a", ".aac", ".amr", ".wma", ".wac", ".w4v"])
-# Early AudioMoths name a file by its time, in hexadecimal.
-_HEX_NAME = re.compile(r"[0-9A-F]{8}\.WAV")
+from geoat_edge.sources.source import Window
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Source:
+class RecordingSource:
     recording: Recording
     name: str  # the path as the user gave it
     start: datetime | None
@@ -64,71 +36,45 @@ class Source:
     def time_at(self, offset_s: float) -> datetime | None:
         return self.start and self.start + timedelta(seconds=offset_s)
 
-
-def find_files(paths: Sequence[Path], fail: Callable[[str], None]) -> list[Path]:
-    """Each file once: in the order given, and by name within a folder."""
-    files: dict[str, Path] = {}
-    for path in paths:
-        found = sorted(_sound_files(path, fail), key=_name_order) if path.is_dir() else [path]
-        if not found:
-            fail(f"{path}: this folder holds no sound files")
-        for file in found:
-            files.setdefault(os.path.realpath(file), file)
-    return list(files.values())
+    def window(self, excerpt: Excerpt, calibration_db: float | None) -> Window:
+        return Window(
+            excerpt.samples,
+            self.recording.rate,
+            round(excerpt.offset_s, 3),
+            () if excerpt.damaged_at_s is None else ("gap",),
+            calibration_db,
+        )
 
 
 def read_sources(
-    files: Sequence[Path], settings: ReplaySettings, fail: Callable[[str], None]
-) -> Iterator[Source]:
-    zone = ZoneInfo(settings.timezone) if settings.timezone else None
-    try:
-        given = settings.start and in_zone(settings.start, zone)
-    except ValueError as error:
-        raise UsageError(f"--start: {error}") from None
+    files: Sequence[Path], given: datetime | None, zone: tzinfo | None, fail: Callable[[str], None]
+) -> Iterator[RecordingSource]:
+    """`given` is the start of the first file, which the others follow without a pause."""
     noted: set[str] = set()
     for path in files:
+        lost_count = "; --start cannot time the files after it" if given and path != files[-1] else ""
         try:
             recording = describe(path)
         except InputError as error:
-            # Without this file's length, the start of the next is unknown.
-            fail(
-                f"{error}; --start cannot time the files after it"
-                if given and path != files[-1]
-                else str(error)
-            )
+            fail(f"{error}{lost_count}")
             given = None
             continue
-        origin = read_origin(path, zone)
+        origin = read_origin(recording, zone)
         for note in () if given else sorted(set(origin.notes) - noted):
             log.warning("%s: %s", printable(str(path)), note)
             noted.add(note)
-        if settings.track and not (given or origin.start):
-            fail(f"{path}: --track needs to know when this was recorded; give --start or --timezone")
-            continue
         clock: Clock = "given" if given else "file" if origin.start else "unsynced"
-        name = os.fsencode(path).decode(errors="backslashreplace")
-        yield Source(recording, name, given or origin.start, clock, origin.position)
-        given = given and given + timedelta(seconds=recording.duration_s)
+        yield RecordingSource(recording, _name(path), given or origin.start, clock, origin.position)
+        if lost_count and not recording.has_true_length:
+            log.warning("%s: its true length is unknown%s", printable(str(path)), lost_count)
+        given = (
+            given + timedelta(seconds=recording.duration_s) if given and recording.has_true_length else None
+        )
 
 
-def _name_order(path: Path) -> tuple[list[str], Path]:
-    """Numbers count by their value, so that `--start` puts rec2 before rec10."""
-    parts = [
-        part if _HEX_NAME.fullmatch(part) else re.sub("[0-9]+", lambda number: number[0].zfill(20), part)
-        for part in path.parts
-    ]
-    return parts, path
+def pipe_source(recording: Recording, given: datetime | None) -> RecordingSource:
+    return RecordingSource(recording, _name(recording.path), given, "given" if given else "unsynced", None)
 
 
-def _sound_files(folder: Path, fail: Callable[[str], None]) -> Iterator[Path]:
-    """Leaves out hidden names, such as the `._` files and `.Trashes` that a Mac leaves on a card."""
-    seen = {os.path.realpath(folder)}
-    walk = os.walk(
-        folder, onerror=lambda error: fail(f"{error.filename}: {error.strerror}"), followlinks=True
-    )
-    for parent, folders, names in walk:
-        real = {os.path.realpath(Path(parent, name)): name for name in sorted(folders) if name[0] != "."}
-        folders[:] = [name for target, name in real.items() if target not in seen]
-        seen |= real.keys()
-        visible = (Path(parent, name) for name in names if name[0] != ".")
-        yield from (path for path in visible if path.suffix.lower() in EXTENSIONS | _UNREADABLE)
+def _name(path: Path) -> str:
+    return os.fsencode(path).decode(errors="backslashreplace")
