@@ -79,9 +79,13 @@ class EventTracker:
                 self._ongoing.setdefault(label, _Ongoing(label, record, record, record)).extend(record, score)
         return ended
 
+    def endings(self) -> list[Event]:
+        """What `close` would return. Nothing is ended."""
+        return [ongoing.event() for ongoing in self._ongoing.values()]
+
     def close(self) -> list[Event]:
         """End every event, because the input has stopped. The tracker can be used again afterwards."""
-        ended = [ongoing.event() for ongoing in self._ongoing.values()]
+        ended = self.endings()
         self._ongoing, self._last = {}, None
         return ended
 

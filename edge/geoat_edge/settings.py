@@ -1,13 +1,22 @@
 """The settings of `run`, `replay` and `doctor`, composed from those of each part."""
 
+import re
 from datetime import datetime
 from typing import Annotated, Any
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from pydantic import Field, field_validator
+from pydantic import BeforeValidator, Field, field_validator
 
 from geoat_edge.core.messages import Position
-from geoat_edge.core.settings import NodeSettings, Settings, Shown, StateSettings, UserPath
+from geoat_edge.core.settings import (
+    AddsUp,
+    Changeable,
+    NodeSettings,
+    Settings,
+    Shown,
+    StateSettings,
+    UserPath,
+)
+from geoat_edge.core.zones import ZoneName
 from geoat_edge.maps.settings import MapSettings
 from geoat_edge.model.settings import ModelSettings
 from geoat_edge.mqtt.settings import PublishSettings
@@ -15,34 +24,68 @@ from geoat_edge.position.settings import GpsSettings, PositionSettings
 from geoat_edge.sources.settings import ChannelSettings, MicrophoneSettings
 
 
-class WithholdSettings(StateSettings):
-    withhold: Annotated[tuple[str, ...], Shown("LABEL,...")] = Field(
-        default=(), description="Classes to leave out of every tag, score and event."
-    )
+def _labels(given: Any) -> Any:
+    return [label.strip() for label in given.split(",") if label.strip()] if isinstance(given, str) else given
 
-    @field_validator("withhold", mode="before")
-    @classmethod
-    def _split(cls, labels: Any) -> Any:
-        return (
-            [label.strip() for label in labels.split(",") if label.strip()]
-            if isinstance(labels, str)
-            else labels
-        )
+
+def _thresholds(given: Any) -> Any:
+    """From a table, or from LABEL=SCORE in a list or joined by commas."""
+    if not isinstance(given, str | list | tuple):
+        return given
+    text = given if isinstance(given, str) else ",".join(map(str, given))
+    if not all(re.fullmatch(r"[^=]+=\s*[\d.]+", pair) for pair in _labels(text)):
+        raise ValueError(f"write {text!r} as LABEL=SCORE, such as Siren=0.7")
+    return {label.strip(): score for label, _, score in (pair.partition("=") for pair in _labels(text))}
+
+
+class WithholdSettings(StateSettings):
+    withhold: Annotated[
+        tuple[str, ...],
+        BeforeValidator(_labels),
+        Shown("LABEL,..."),
+        Changeable,
+        AddsUp(lambda earlier, later: tuple(dict.fromkeys(earlier + later))),
+    ] = Field(default=(), description="Classes to leave out of every tag, score, event and alert.")
 
 
 class RecordSettings(WithholdSettings, NodeSettings):
     """What goes into a record, and what stays out."""
 
-    scores: bool = Field(default=False, description="Add every class's score to each record.")
-    bands: bool = Field(default=False, description="Add third-octave band levels to each record.")
+    scores: Annotated[bool, Changeable] = Field(
+        default=False, description="Add every class's score to each record."
+    )
+    bands: Annotated[bool, Changeable] = Field(
+        default=False, description="Add third-octave band levels to each record."
+    )
     calibration_db: Annotated[float | None, Shown("DB")] = Field(
         default=None,
         ge=0,
         le=250,
         description="dB SPL minus dBFS for this microphone.  [default: what `calibrate` stored, for `run`]",
     )
-    coarsen: Annotated[float | None, Shown("METRES")] = Field(
+    coarsen: Annotated[float | None, Shown("METRES"), Changeable, AddsUp(max)] = Field(
         default=None, gt=0, le=100_000, description="Give positions only as the centre of a cell this wide."
+    )
+    threshold: Annotated[
+        dict[str, Annotated[float, Field(gt=0, le=1)]],
+        BeforeValidator(_thresholds),
+        Shown("LABEL=SCORE"),
+        Changeable,
+        AddsUp(lambda earlier, later: {name: earlier[name] for name in earlier if name not in later} | later),
+    ] = Field(
+        default={},
+        exclude_if=lambda given: not given,
+        description="The score from which a class is tagged.  [default: the model's]",
+    )
+
+
+class RuleSettings(WithholdSettings):
+    rules: Annotated[UserPath | None, Shown("FILE"), Changeable] = Field(
+        default=None, description="TOML file of the rules that raise alerts."
+    )
+    timezone: ZoneName = Field(
+        default=None,
+        description="The zone of rules' hours, and of times that name none: Europe/Helsinki, UTC or +02:00.",
     )
 
 
@@ -67,14 +110,14 @@ class ArchiveSettings(ChannelSettings):
         description="When the first file starts, as 2027-01-02T08:15:30Z; the others follow without a pause."
         "  [default: each file's metadata or name]",
     )
-    timezone: Annotated[str | None, Shown("ZONE")] = Field(
-        default=None, description="The zone of times that name none, such as Europe/Helsinki or UTC."
-    )
     output: Annotated[UserPath | None, Shown("FILE")] = Field(
         default=None, description="Write here, in the format that the extension names.  [default: stdout]"
     )
     events: Annotated[UserPath | None, Shown("FILE")] = Field(
         default=None, description="Also write events here."
+    )
+    alerts: Annotated[UserPath | None, Shown("FILE")] = Field(
+        default=None, description="Also write the alerts of --rules here."
     )
     overwrite: bool = Field(default=False, description="Replace an output that exists.")
     jobs: Annotated[int | None, Shown("N")] = Field(
@@ -94,17 +137,11 @@ class ArchiveSettings(ChannelSettings):
             raise ValueError(f"write {start} as a date and time, such as 2027-01-02T08:15:30Z")
         return start
 
-    @field_validator("timezone")
-    @classmethod
-    def _is_a_zone(cls, zone: str | None) -> str | None:
-        try:
-            return zone and ZoneInfo(zone).key
-        except (ZoneInfoNotFoundError, ValueError, OSError):
-            raise ValueError(f"{zone!r} is not a zone name such as Europe/Helsinki or UTC") from None
-
 
 # Flags are listed in `--help` from the last base to the first.
-class PipelineSettings(PublishSettings, RecordSettings, ModelSettings, MapSettings, PositionSettings):
+class PipelineSettings(
+    PublishSettings, RuleSettings, RecordSettings, ModelSettings, MapSettings, PositionSettings
+):
     def fixed_position(self) -> Position | None:
         return self.position and Position(lat=self.position[0], lon=self.position[1], source="fixed")
 

@@ -1,12 +1,17 @@
+import pickle
 import subprocess
 import sys
+from importlib.metadata import version
 
 import pytest
 
 from geoat_edge.core.errors import UsageError
 from geoat_edge.core.flags import load_settings
+from geoat_edge.core.secret import SecretUrl
+from geoat_edge.core.zones import zone_named
 from geoat_edge.settings import ReplaySettings, RunSettings
-from tests.support.processes import assert_one_line_error, edge, json_lines
+from tests.support.processes import assert_one_line_error, edge, json_lines, run_program
+from tests.support.sample_records import NOON
 from tests.support.shared import REPOSITORY
 
 
@@ -90,3 +95,96 @@ def test_the_manual_names_every_key():
 def test_a_repeated_withhold_flag_adds_up(tiny_model):
     flags = f"--model={tiny_model}", "--scores", "--withhold=Low", "--withhold=High"
     assert json_lines(edge("replay", REPOSITORY / "examples/street.flac", *flags))[0]["scores"] == {}
+
+
+def test_privacy_settings_only_add_up(config, monkeypatch):
+    monkeypatch.setenv("GEOAT_WITHHOLD", "Laughter")
+    monkeypatch.setenv("GEOAT_COARSEN", "50")
+    file = config('withhold = ["Speech"]\ncoarsen = 200')
+    settings = load_settings(RunSettings, {"withhold": "Singing", "coarsen": "10"}, file)
+    assert (settings.withhold, settings.coarsen) == (("Speech", "Laughter", "Singing"), 200)
+    assert load_settings(RunSettings, {"withhold": ""}, file).withhold == ("Speech", "Laughter")
+
+
+@pytest.mark.parametrize("name", ["GEOAT_WITHOLD", "GEOAT_withhold", "GEOAT_COARSE", "GEOAT_MQTT_PASWORD"])
+def test_a_variable_that_nearly_names_a_key_is_refused(monkeypatch, name):
+    monkeypatch.setenv(name, "Speech")
+    with pytest.raises(UsageError, match=f"{name} is not a setting; did you mean GEOAT_"):
+        load_settings(RunSettings, {}, None)
+
+
+def test_variables_of_other_commands_and_programs_are_left_alone(monkeypatch):
+    for name in ("GEOAT_EPOCHS", "GEOAT_JOBS", "GEOAT_SERVICE_HOST", "GEOAT_MQTT_PASSWORD"):
+        monkeypatch.setenv(name, "2")
+    assert load_settings(RunSettings, {}, None).threads == 1
+
+
+def test_the_keys_of_a_config_do_not_depend_on_what_is_imported(config):
+    import geoat_train.settings  # noqa: F401
+
+    with pytest.raises(UsageError, match="unknown key 'epochs'"):
+        load_settings(RunSettings, {}, config("epochs = 3"))
+
+
+@pytest.mark.parametrize(
+    "text", ['threshold = ["Siren=0.7", "Bird sounds = .4"]', '[threshold]\nSiren = 0.7\n"Bird sounds" = 0.4']
+)
+def test_thresholds_join_by_class(config, text):
+    settings = load_settings(RunSettings, {"threshold": "Siren=0.8"}, config(text))
+    assert settings.threshold == {"Bird sounds": 0.4, "Siren": 0.8}
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('threshold = "Siren=0,7"', "LABEL=SCORE"),
+        ('threshold = "Siren=70"', "threshold: Siren: .* less than or equal to 1"),
+        ("[threshold]\nSiren = 0.7\ncoarsen = 1", r"move coarsen above \[threshold\]"),
+        ("coarsen = nan", "coarsen"),
+        ("node = " + "[" * 50_000, "not valid"),
+        ("#" * 1_100_000, "over 1 MB"),
+    ],
+    ids=range(6),
+)
+def test_a_strange_file_gets_one_line(config, text, cause):
+    with pytest.raises(UsageError, match=cause):
+        load_settings(RunSettings, {}, config(text))
+
+
+def test_a_node_may_be_named_in_any_script():
+    assert RunSettings(node="दिल्ली-1").topic("windows") == "geoat/दिल्ली-1/windows"
+
+
+@pytest.mark.parametrize(
+    ("zone", "minutes"),
+    [("+02:00", 120), ("UTC+2", 120), ("gmt-0330", -210), ("asia/kolkata", 330), ("Z", 0)],
+)
+def test_a_zone_is_a_name_or_an_offset(zone, minutes):
+    assert zone_named(RunSettings(timezone=zone).timezone).utcoffset(NOON).total_seconds() == minutes * 60
+
+
+def test_a_secret_is_neither_shown_nor_sent_to_another_process():
+    url = SecretUrl("rtsp://admin:hunter2@camera:554/live?token=hunter2")
+    assert str(url) == "rtsp://camera:554" and b"hunter2" not in pickle.dumps(url) + repr(url).encode()
+
+
+def test_an_escape_character_in_a_name_stays_text():
+    result = edge("run", "--config", "a\x1b[2Jb")
+    assert_one_line_error(result, "a [2Jb", 2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "command",
+    [
+        "geoat-edge",
+        "geoat-edge replay",
+        "geoat-edge model install",
+        "geoat-hub export",
+        "geoat-train fit",
+        "geoat-export",
+    ],
+)
+def test_every_command_tells_its_version(command):
+    result = run_program(*command.split(), "--version")
+    assert (result.returncode, result.stdout.split()[-1]) == (0, version("geoat"))

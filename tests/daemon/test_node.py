@@ -2,7 +2,7 @@
 
 import time
 
-from geoat_edge.daemon import node
+from geoat_edge.daemon import clock, node
 from geoat_edge.model.loading import load_tagger
 from geoat_edge.settings import RunSettings
 from tests.support.node import Collector, make_node, window
@@ -50,3 +50,21 @@ def test_events_are_found_without_a_broker_and_only_a_sink_that_asks_gets_sound(
     assert [event.label for event in plain.events] == ["Low"] == plain.labels
     assert plain.sounds == [] and plain.records[0].scores is None
     assert len(listening.sounds[1].window.samples) == 160_000 and listening.sounds[1].scores["High"] > 0.5
+
+
+def test_an_unsynchronised_clock_is_a_fault_with_a_code_and_a_start(tiny_model, monkeypatch):
+    running = make_node(RunSettings(model=tiny_model, position="45,-30"), sink := Collector())
+    for synchronised in (False, False, True):
+        monkeypatch.setattr(clock, "system_clock_is_synchronised", lambda answer=synchronised: answer)
+        running.step()
+    wrong, right = sink.healths
+    assert [(fault.code, fault.text) for fault in wrong.fault_details] == [("clock.unsynced", *wrong.faults)]
+    assert wrong.fault_details[0].since <= wrong.time and right.faults == []
+
+
+def test_nodes_that_are_set_up_alike_have_one_digest(tiny_model):
+    def digest(**settings):
+        return make_node(RunSettings(model=tiny_model, **settings)).vitals.health().config_digest
+
+    one = digest(node="a", position="45,-30", mqtt="mqtt://a:secret@localhost")
+    assert one == digest(node="b", position="46,-30") != digest(node="b", position="46,-30", bands=True)

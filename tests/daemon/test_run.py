@@ -104,6 +104,7 @@ def test_no_audio_reaches_the_disk_or_the_wire(tmp_path, tiny_model):
     assert written.pop(str(tmp_path / "stderr")) < 1000
     written.pop("/dev/null", None)
     # Nothing else: no other file, and no name look-up by a library that wants to report home.
+    assert written.pop(f"{daemon.state_dir}/unfinished.json") < 3000
     assert written and all(name.startswith(f"{daemon.state_dir}/outbox") for name in written), written
     assert sum(written.values()) < 200_000
     for path in [daemon.state_dir, *daemon.state_dir.rglob("*")]:
@@ -115,7 +116,8 @@ def test_a_daemon_without_a_microphone_waits_feeds_the_watchdog_and_keeps_its_fo
     with Daemon(tmp_path, *flags) as daemon:
         wait_until(lambda: daemon.notices.count("WATCHDOG=1") > 3)
         assert daemon.log.count("no free microphone named 'unplugged'") == 1
-        assert daemon.metrics()["faults"] == 1
+        faults = {name for name in daemon.metrics() if name.startswith("fault/")}
+        assert [name[:17] for name in faults - {"fault/clock.unsynced"}] == ["fault/microphone."]
         listening = [c.laddr.ip for c in daemon.process.net_connections() if c.status == psutil.CONN_LISTEN]
         assert listening == ["127.0.0.1"]
         assert_one_line_error(edge("run", *flags, "--state-dir", daemon.state_dir), "another geoat-edge")

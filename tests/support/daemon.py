@@ -65,7 +65,7 @@ class Daemon:
         with urllib.request.urlopen(f"http://127.0.0.1:{self._metrics_port}/metrics", timeout=30) as reply:
             families = text_string_to_metric_families(reply.read().decode())
         return {
-            sample.name.removeprefix("geoat_"): sample.value
+            "/".join([sample.name.removeprefix("geoat_"), *sample.labels.values()]): sample.value
             for family in families
             for sample in family.samples
         }

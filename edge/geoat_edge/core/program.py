@@ -4,10 +4,12 @@ import contextlib
 import logging
 import os
 import sys
+from typing import Annotated, Any
 
 import typer
 
 from geoat_edge.core.errors import GeoatError
+from geoat_edge.core.text import printable
 
 
 def new_app(summary: str) -> typer.Typer:
@@ -27,8 +29,9 @@ class _StderrHandler(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         level = "" if record.levelno == logging.INFO else f"{record.levelname.lower()}: "
+        text = "\n".join(map(printable, self.format(record).split("\n")))
         with contextlib.suppress(OSError):  # a log on a full disk must not end the thread that writes to it
-            print(level + self.format(record), file=sys.stderr, flush=True)
+            print(level + text, file=sys.stderr, flush=True)
 
 
 def start_logging() -> None:
@@ -39,12 +42,44 @@ def start_logging() -> None:
         logger.propagate = False
 
 
+def _print_version(context: typer.Context, wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(context.find_root().info_name, version("geoat"))
+        raise typer.Exit
+
+
+def _version_flag() -> Any:
+    """Typer makes a flag only from a function's parameter."""
+    flag = typer.Option(
+        "--version",
+        help="Show the version and exit.",
+        is_eager=True,
+        expose_value=False,
+        callback=_print_version,
+    )
+
+    def command(version: Annotated[bool, flag] = False) -> None: ...
+
+    app = new_app("")
+    app.command()(command)
+    return typer.main.get_command(app).params[0]
+
+
+def _with_flag(command: Any, flag: Any) -> Any:
+    command.params.append(flag)
+    for subcommand in getattr(command, "commands", {}).values():
+        _with_flag(subcommand, flag)
+    return command
+
+
 def run_app(app: typer.Typer) -> None:
     # Idle BLAS threads spin; the node's matrices are too small to gain from them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     start_logging()
     try:
-        app()
+        _with_flag(typer.main.get_command(app), _version_flag())()
     except (GeoatError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(f"error: {printable(str(error))}", file=sys.stderr)
         sys.exit(error.exit_code if isinstance(error, GeoatError) else 1)

@@ -17,7 +17,6 @@ from geoat_edge.core.errors import GeoatError, ServiceError
 from geoat_edge.core.faults import FaultRegister
 from geoat_edge.core.messages import WINDOW_S, format_time
 from geoat_edge.daemon.clock import utc_at
-from geoat_edge.daemon.health import INPUT_FAULTS
 from geoat_edge.daemon.service import sole_daemon
 from geoat_edge.maps.osm_pairs import SquareRule
 from geoat_edge.maps.settings import NO_MAP
@@ -27,6 +26,7 @@ from geoat_edge.mqtt.check import check_broker
 from geoat_edge.position.gps import Gps
 from geoat_edge.privacy import check_withheld
 from geoat_edge.settings import RunSettings
+from geoat_edge.sources.live import INPUT_FAULTS
 from geoat_edge.sources.microphone import record
 
 LISTEN_S = 2

@@ -1,7 +1,9 @@
 """Starts the daemon's parts, runs it until it is told to stop, and stops them."""
 
 import contextlib
+import sys
 
+from geoat_edge.alerts.rules import read_rules
 from geoat_edge.core.errors import ServiceError
 from geoat_edge.core.faults import FaultRegister
 from geoat_edge.daemon.health import Parts
@@ -14,7 +16,8 @@ from geoat_edge.position.gps import Gps
 from geoat_edge.settings import RunSettings
 from geoat_edge.sinks.broker import BrokerSink
 from geoat_edge.sinks.live import broker_sinks
-from geoat_edge.sinks.terminal import RecordPrinter
+from geoat_edge.sinks.sink import Sink
+from geoat_edge.sinks.terminal import AlertLog, RecordPrinter
 from geoat_edge.sources.live import open_source
 
 
@@ -37,13 +40,24 @@ def _start(settings: RunSettings, stack: contextlib.ExitStack) -> Node:
     surroundings = enter(BackgroundSurroundings(settings, faults, unattended=is_service()))
     gps = None if settings.position else enter(Gps(settings, faults))
     model = enter(LiveModel(settings, faults))
-    shown_thresholds(model.tagger().bundle.manifest, settings)  # refuses before the node says `online`
+    labels = shown_thresholds(model.tagger().bundle.manifest, settings)
+    if not is_service():  # nobody would read its error, so a service goes on tagging, with a fault
+        read_rules(settings, labels)
     broker = enter(BrokerSink(settings, faults)) if settings.mqtt else None
-    sinks = [broker, *map(enter, broker_sinks(settings, faults, broker))] if broker else [RecordPrinter()]
+    sinks: list[Sink] = [broker, *map(enter, broker_sinks(settings, faults, broker))] if broker else []
     source = enter(open_source(settings, faults))
+    if sys.stdout.isatty():
+        from geoat_edge.sinks.meter import LevelMeter
+
+        sinks.append(enter(LevelMeter(source)))
+    elif not broker:
+        sinks.append(RecordPrinter())
+    sinks.append(AlertLog())
+    if settings.metrics:
+        from geoat_edge.daemon.metrics import Metrics
+
+        sinks.append(metrics := Metrics())
     node = Node(settings, Parts(source, gps, surroundings, model, broker, faults), sinks)
     if settings.metrics:
-        from geoat_edge.daemon.metrics import serve_metrics
-
-        enter(serve_metrics(*settings.metrics, node.vitals.health))
+        enter(metrics.serve(*settings.metrics, node.vitals.health))
     return node

@@ -1,11 +1,24 @@
 """Records on stdout: a table on a terminal, JSON Lines otherwise. Each line is flushed."""
 
+import logging
 import sys
 from datetime import timedelta
 
 from geoat_edge.core.messages import Record, format_time
 from geoat_edge.core.text import printable
 from geoat_edge.sinks.sink import Findings, Sink
+
+log = logging.getLogger(__name__)
+
+
+class AlertLog(Sink):
+    def take(self, findings: Findings) -> None:
+        for alert in findings.alerts:
+            when = format_time(alert.time) if alert.time else f"{alert.offset_s or 0:.0f} s into {alert.file}"
+            why = f" ({alert.reason})" if alert.reason else ""
+            levels = f"LAeq {alert.LAeq:.1f} {alert.unit} over {alert.duration_s:.0f} s"
+            heard = "".join(f", {tag.label}" for tag in alert.tags[:3])
+            log.info("alert %r %ss%s at %s: %s%s", alert.rule, alert.state, why, when, levels, heard)
 
 
 class RecordPrinter(Sink):

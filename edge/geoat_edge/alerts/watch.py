@@ -1,0 +1,188 @@
+"""One rule through time. Durations are counted in sound heard, so no change of a clock can bend them."""
+
+import math
+from collections import deque
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from enum import IntEnum
+from typing import NamedTuple
+
+from geoat_edge.alerts.rules import Rule
+from geoat_edge.core.messages import Alert, EndReason, Record, Tag
+
+# An alert outlasts a level this little below its limit, or a score just below its threshold, for WAVER_S.
+WAVER_DB = 3
+WAVER_S = 300
+# It also outlasts a pause in its class of this share of its `minutes`, as between two songs.
+PAUSE_SHARE = 0.2
+
+
+class Verdict(IntEnum):
+    FAILS = 0
+    WAVERS = 1
+    HOLDS = 2
+
+
+class Heard(NamedTuple):
+    """One or more windows. Small, since a rule may keep a day of them."""
+
+    duration_s: float
+    energy: float
+    loudest: float
+    peaks: dict[str, float]  # the highest score of each class that was tagged
+
+    def plus(self, later: "Heard") -> "Heard":
+        peaks = self.peaks
+        for label, score in later.peaks.items():
+            if score > peaks.get(label, -1):
+                peaks = peaks | {label: score}
+        loudest = max(self.loudest, later.loudest)
+        return Heard(self.duration_s + later.duration_s, self.energy + later.energy, loudest, peaks)
+
+
+class Moment(NamedTuple):
+    """A window, worked out once for all rules."""
+
+    record: Record
+    heard: Heard
+    end: datetime | None
+    nearly_tagged: set[str]
+
+
+@dataclass
+class _Open:
+    id: str
+    first: Record
+    start: datetime | None
+    offset_s: float | None
+    heard: Heard  # up to now
+    held: Heard  # up to the last window in which the rule held
+    last: Record  # that window
+    held_until: datetime | None
+
+
+class RuleWatch:
+    def __init__(self, rule: Rule) -> None:
+        self.rule = rule
+        self.open: _Open | None = None
+        self.has_limits, self.is_timed = bool(rule.limits), rule.is_timed
+        self._span_s = 60 * (rule.minutes or 0)
+        self.forget()
+
+    def forget(self) -> None:
+        """What comes next does not continue what came before."""
+        self.recent: deque[Heard] = deque()
+        self._recent_s = self._energy = self._lasted_s = 0.0
+        self._since_class_s = self._since_loud_s = self._since_nearly_loud_s = math.inf
+
+    def remember(self, heard: Heard) -> None:
+        recent = self.recent
+        recent.append(heard)
+        self._recent_s += heard.duration_s
+        self._energy += heard.energy
+        while len(recent) > 1 and self._recent_s - recent[0].duration_s >= self._span_s - 1e-3:
+            oldest = recent.popleft()
+            self._recent_s -= oldest.duration_s
+            self._energy -= oldest.energy
+        if len(recent) == 1:  # drops the sums' rounding errors
+            self._recent_s, self._energy = heard.duration_s, heard.energy
+
+    def add(self, moment: Moment) -> Alert | None:
+        self.remember(moment.heard)
+        verdict = min(self._class_verdict(moment), self._mean_verdict(), self._peak_verdict(moment.heard))
+        if not (alert := self.open):
+            return self._start(moment) if verdict == Verdict.HOLDS else None
+        alert.heard = alert.heard.plus(moment.heard)
+        if verdict == Verdict.HOLDS:
+            alert.held, alert.last, alert.held_until = alert.heard, moment.record, moment.end
+        elif verdict == Verdict.FAILS or alert.heard.duration_s - alert.held.duration_s >= self._patience_s():
+            return self.end("ceased")
+        return None
+
+    def end(self, reason: EndReason) -> Alert | None:
+        ending, self.open = self.open and self.message(reason), None
+        return ending
+
+    def shift(self, step: timedelta) -> None:
+        """The clock was set, so the times of an open alert are put on the new one."""
+        if (alert := self.open) and alert.start and alert.held_until:
+            alert.start, alert.held_until = alert.start + step, alert.held_until + step
+
+    def message(self, reason: EndReason | None) -> Alert:
+        """The open alert's end, or without a reason its start."""
+        alert = self.open
+        assert alert
+        held, last = alert.held, alert.last
+        return Alert(
+            id=f"{alert.id}/{'end' if reason else 'start'}",
+            node=last.node,
+            rule=self.rule.name,
+            state="end" if reason else "start",
+            time=alert.held_until,
+            start=alert.start,
+            duration_s=round(held.duration_s, 3),
+            clock=last.clock,
+            position=last.position,
+            tags=[
+                Tag(label=label, score=score)
+                for label, score in sorted(held.peaks.items(), key=lambda p: -p[1])
+            ],
+            unit=last.level.unit,
+            LAeq=round(_mean_db(held.energy, held.duration_s), 2),
+            LAFmax=held.loudest,
+            reason=reason,
+            file=alert.first.file,
+            offset_s=alert.offset_s,
+        )
+
+    def _start(self, moment: Moment) -> Alert:
+        heard, record = moment.heard, moment.record
+        if self.rule.LAeq_over is not None or not self.has_limits:  # a peak is told by its own window
+            for earlier in list(self.recent)[:-1]:
+                heard = heard.plus(earlier)
+        start = moment.end and moment.end - timedelta(seconds=heard.duration_s)
+        self.open = _Open(
+            f"{record.id}/{self.rule.name}", record, start, record.offset_s, heard, heard, record, moment.end
+        )
+        return self.message(None)
+
+    def _patience_s(self) -> float:
+        return max(WAVER_S, PAUSE_SHARE * self._span_s)
+
+    def _class_verdict(self, moment: Moment) -> Verdict:
+        if not (labels := self.rule.labels):
+            return Verdict.HOLDS
+        duration_s = moment.heard.duration_s
+        nearly = not moment.nearly_tagged.isdisjoint(labels)
+        tagged = nearly and not moment.heard.peaks.keys().isdisjoint(labels)
+        self._since_class_s = 0 if nearly else self._since_class_s + duration_s
+        if self._since_class_s > PAUSE_SHARE * self._span_s:
+            self._lasted_s = 0
+            return Verdict.FAILS
+        self._lasted_s += duration_s if tagged or self._lasted_s else 0
+        # Without a level to average, `minutes` is how long the class must have gone on.
+        has_lasted = self.has_limits or self._lasted_s >= self._span_s - 1e-3
+        return Verdict.HOLDS if tagged and has_lasted else Verdict.WAVERS
+
+    def _mean_verdict(self) -> Verdict:
+        if (limit := self.rule.LAeq_over) is None:
+            return Verdict.HOLDS
+        if self._recent_s < self._span_s - 1e-3:
+            return Verdict.FAILS
+        excess = round(_mean_db(self._energy, self._recent_s) - limit, 2)
+        return Verdict.HOLDS if excess > 0 else Verdict.WAVERS if excess > -WAVER_DB else Verdict.FAILS
+
+    def _peak_verdict(self, heard: Heard) -> Verdict:
+        if (limit := self.rule.LAFmax_over) is None:
+            return Verdict.HOLDS
+        self._since_loud_s = 0 if heard.loudest > limit else self._since_loud_s + heard.duration_s
+        is_near = heard.loudest > limit - WAVER_DB
+        self._since_nearly_loud_s = 0 if is_near else self._since_nearly_loud_s + heard.duration_s
+        span_s = max(self._span_s, 1e-6)
+        if self._since_loud_s < span_s and (self.open or self._since_loud_s == 0):
+            return Verdict.HOLDS
+        return Verdict.WAVERS if self._since_nearly_loud_s < span_s else Verdict.FAILS
+
+
+def _mean_db(energy: float, duration_s: float) -> float:
+    return 10 * math.log10(max(energy / duration_s, 1e-16))
