@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import subprocess
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from geoat_edge.core.messages import Calibration, Tag
 from geoat_hub import nodes, upkeep, views
 from geoat_hub.store.tables import WINDOWS
 from geoat_hub.transfer.exporting import export
-from tests.hub.support import alert, feed, open_hub
+from tests.hub.support import PASSWORD, alert, feed, open_hub
 from tests.support.messages import LEVEL, POSITION, START, event, health, record
 
 DAY = timedelta(days=1)
@@ -204,6 +205,19 @@ def test_a_folder_with_someone_elses_files_is_not_taken_over(tmp_path):
     with pytest.raises(UsageError, match="a folder of its own"):
         open_hub(tmp_path)
     assert kept.exists()
+
+
+def test_a_folder_of_format_1_opens_whole(tmp_path):
+    """The archive was written by the first hub. It never changes."""
+    subprocess.run(["tar", "-xf", Path(__file__).with_name("format-1.tar.gz"), "-C", tmp_path], check=True)
+    hub = open_hub(tmp_path)
+    feed(hub, record(0), record(2))
+    for mend in (hub.store.mend_roll_ups, hub.store.empty_inbox):
+        mend()
+        assert stored(hub) == as_sent(record(0), record(1), record(2)) and rolled_up(hub) == {"pole-17": 3}
+    assert [len(stored(hub, what)) for what in ("events", "alerts", "health")] == [1, 1, 1]
+    [row] = nodes.fleet_now(hub)
+    assert (row["name"], len(row["alerts"])) == ("Market square", 1) and hub.users.verify("vera", PASSWORD)
 
 
 def test_a_newer_hubs_folder_is_refused(hub):

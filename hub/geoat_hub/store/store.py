@@ -38,8 +38,6 @@ class Store:
         threads = min(len(psutil.Process().cpu_affinity()), _MOST_THREADS) if psutil.LINUX else _MOST_THREADS
         # The cache tells a file's versions apart by their times, which can be equal.
         self._duck.execute(f"SET threads = {threads}; SET enable_external_file_cache = false")
-        # It saves little here, and takes a fifth of a short period's time in planning.
-        self._duck.execute("SET disabled_optimizers = 'compressed_materialization'")
         self._queries = threading.BoundedSemaphore(_QUERIES_AT_ONCE)
         self.moved_at = -float("inf")
 
