@@ -11,6 +11,7 @@ from itertools import islice
 from pathlib import Path
 
 from geoat_edge.core.errors import InputError
+from geoat_edge.core.files import atomic
 from geoat_edge.maps.cutting import cut
 from geoat_edge.maps.extract import Extract
 from geoat_edge.maps.features import Feature
@@ -25,8 +26,10 @@ ATTRIBUTION = "© OpenStreetMap contributors, ODbL 1.0"
 
 def build_pack(source: Path, target: Path, on_progress: Callable[[int], None] = lambda _: None) -> None:
     """Writes `target` whole or not at all. A failing disk raises OSError, and a bad extract InputError."""
-    with tempfile.TemporaryDirectory(prefix=".building-", dir=target.parent) as folder:
-        draft = Path(folder, "pack")
+    with (
+        tempfile.TemporaryDirectory(prefix=".building-", dir=target.parent) as folder,
+        atomic(target) as draft,
+    ):
         gc.disable()  # it would search millions of new objects again and again, and they hold no cycles
         try:
             with contextlib.closing(sqlite3.connect(draft)) as database:
@@ -36,7 +39,6 @@ def build_pack(source: Path, target: Path, on_progress: Callable[[int], None] = 
             raise OSError(f"cannot write {target}: {error}") from None
         finally:
             gc.enable()
-        draft.replace(target)
 
 
 def _fill(database: sqlite3.Connection, source: Path, on_progress: Callable[[int], None]) -> None:

@@ -119,6 +119,8 @@ def _converted(extract: Path, folder: Path) -> Pack:
 def _tidy(folder: Path) -> None:
     for interrupted in folder.glob(".building-*"):
         shutil.rmtree(interrupted)
+    for interrupted in folder.glob(".*.partial"):
+        interrupted.unlink()
     newest_first = sorted(folder.glob("*" + SUFFIX), key=lambda pack: -pack.stat().st_mtime)
     for old in newest_first[KEPT_PACKS - 1 :]:
         old.unlink()
