@@ -82,12 +82,9 @@ def time_start(folder, sound):
 def time_archives(folder, sound):
     print("\n| Input | `--jobs 1`: wall s | CPU ms a window | Peak MB | Default: wall s | CPU ms | Gain |")
     inputs = [
-        (f"{count} files of 3 s", count, write_short(folder / f"{count}", sound, count))
-        for count in (5, 150, 600)
+        (f"{count} files of 3 s", count, write_short(folder / f"{count}", sound, count)) for count in (5, 150)
     ]
-    inputs += [
-        (f"One file of {m} min", m * 6, write_long(folder / f"{m}.wav", sound, m)) for m in (1, 8, 120)
-    ]
+    inputs += [(f"One file of {m} min", m * 6, write_long(folder / f"{m}.wav", sound, m)) for m in (1, 8, 30)]
     for name, windows, path in inputs:
         alone, cpu, peak = measure("replay", path, "--jobs=1")
         wall, all_cpu, _ = measure("replay", path)

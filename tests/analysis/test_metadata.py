@@ -180,7 +180,9 @@ def test_a_triggered_audiomoth_file_is_timed_only_if_it_is_one_window(tmp_path, 
     )
 
 
-@pytest.mark.parametrize("name", ["copy.flac", "copy.ogg", os.fsdecode(b"T\xf6\xf6l\xf6.flac")], ids=ascii)
+@pytest.mark.parametrize(
+    "name", ["copy.flac", "copy.ogg", "copy.aiff", os.fsdecode(b"T\xf6\xf6l\xf6.flac")], ids=ascii
+)
 def test_a_compressed_copy_keeps_its_audiomoth_time(tmp_path, name):
     with soundfile.SoundFile(os.fsencode(tmp_path / name), "w", 8000, 1) as file:
         file.comment = "Recorded at 03:45:00 31/01/2024 (UTC) by AudioMoth 24E1"
@@ -272,6 +274,7 @@ def test_a_name_on_the_twelve_hour_clock_is_not_half_a_day_off(tmp_path, time, h
         "2024-06-12T0730+0200", "20240612_083000", "2024-06-12-birdnet-08:30:00",
         "2024-06-12-birdnet-RTSP_1-08:30:00", "OWL_100001_2024-06-12_T08-30-00", "1234.240612083000",
         "2024-06-12 08.30", "rec_20240612083000", "2024-06-12_08h30m00s", "20240612_083000_WEST",
+        "20240612_083000_-10dB", "20240612T013000\u22120400", "20240612_013000_UTCm4",
     ],
 )  # fmt: skip
 def test_each_recorders_name_gives_its_time_and_a_zone_in_it_is_never_dropped(origin, name):

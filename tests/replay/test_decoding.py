@@ -117,6 +117,23 @@ def test_sound_after_a_pause_keeps_its_time(tmp_path, ending):
     assert np.allclose(found, [(0, 8), (10, 0), (20, 0), (33, 7), (40, 5)], atol=0.1)
 
 
+@pytest.mark.parametrize("filler", [None, b"\0", b""], ids=["noise", "zeros", "removed"])
+def test_damage_in_a_flac_without_a_length_shifts_no_time(tmp_path, filler):
+    soundfile.write(path := tmp_path / "a.flac", sweep(60), RATE)
+    path.write_bytes(path.read_bytes()[:22] + bytes(4) + path.read_bytes()[26:])
+    overwrite(path, 0.3, 0.2, filler)
+    excerpts = assert_true_times(describe(path))
+    assert any(map(damage_in, excerpts)) and excerpts[-1].offset_s == 50
+
+
+def test_joined_flac_files_are_read_whole_but_only_the_first_is_timed(tmp_path):
+    soundfile.write(path := tmp_path / "a.flac", np.random.default_rng(0).normal(0, 0.1, 20 * RATE), RATE)
+    path.write_bytes(path.read_bytes() * 2)
+    excerpts = list(read_excerpts(describe(path)))
+    assert sum(len(each.samples) for each in excerpts) / RATE == pytest.approx(40, abs=1)
+    assert excerpts[0].timed and not excerpts[-1].timed
+
+
 def test_chained_ogg_streams_follow_each_other(tmp_path):
     parts = [write_media(tmp_path / f"{seconds}.opus", sweep(seconds)).read_bytes() for seconds in (7, 8)]
     (path := tmp_path / "both.opus").write_bytes(b"".join(parts))

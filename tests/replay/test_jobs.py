@@ -26,6 +26,7 @@ def archive(wav, tmp_path):
     return tmp_path / "archive"
 
 
+@pytest.mark.slow
 def test_processes_and_a_cluster_give_the_same_records_in_the_same_order(replay, archive):
     alone = json_lines(replay(archive, "--scores", "--jobs", 1))
     assert len({record["id"] for record in alone}) == 31 + 13 + 8
@@ -34,6 +35,7 @@ def test_processes_and_a_cluster_give_the_same_records_in_the_same_order(replay,
         assert json_lines(replay(archive, "--scores", "--scheduler", cluster.scheduler_address)) == alone
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
 def test_an_interrupted_job_resumes_without_duplicates_and_leaves_no_worker(
     replay, wav, tiny_model, tmp_path, how
@@ -55,6 +57,7 @@ def test_an_interrupted_job_resumes_without_duplicates_and_leaves_no_worker(
     assert_one_line_error(replay(path, "--output", output), "exists", 2)
 
 
+@pytest.mark.slow
 def test_a_cluster_that_stops_midway_gets_one_line(wav, tiny_model):
     command = [BIN / "geoat-edge", "replay", wav("long.wav", 4000, 8000), "--model", tiny_model]
     with LocalCluster(n_workers=1, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster:
@@ -65,6 +68,7 @@ def test_a_cluster_that_stops_midway_gets_one_line(wav, tiny_model):
     assert job.returncode == 1 and "error: the Dask cluster at" in said and "Traceback" not in said
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_length_of_a_recording(wav, tiny_model):
     def peak_kb(path):
         command = ["/usr/bin/time", "-f", "%M", BIN / "geoat-edge", "replay", path, "--model", tiny_model]
@@ -81,6 +85,7 @@ def test_memory_does_not_grow_with_the_length_of_a_recording(wav, tiny_model):
     assert peak_kb(longer) < 1.05 * peak_kb(minute)
 
 
+@pytest.mark.slow
 def test_replay_ends_when_the_broker_has_everything_or_says_what_is_queued(replay, wav, tmp_path):
     with Mosquitto(tmp_path / "broker") as broker:
         subscriber = broker.subscribe()
@@ -102,6 +107,7 @@ def test_a_long_job_uses_the_machine_and_a_short_one_a_single_process(
     assert count_processes(settings, choose_bundle(settings), sources) == workers
 
 
+@pytest.mark.slow
 def test_a_job_resumes_past_damage_and_still_names_it(replay, tmp_path):
     path, output = write_media(tmp_path / "a.opus", sweep(60)), tmp_path / "out.jsonl"
     content = path.read_bytes()

@@ -97,3 +97,9 @@ def test_records_after_damage_have_their_true_time_or_none(replay, wav, tmp_path
     else:
         assert (last["start"], last["clock"], last["position"]) == (None, "unsynced", None)
         assert "--start cannot time the files after it" in result.stderr
+
+
+@pytest.mark.parametrize("zone", ["+02:00", "UTC+2"])
+def test_a_zone_may_be_an_offset(replay, wav, zone):
+    (record,) = json_lines(replay(wav("20240131_054500.WAV", 1), "--timezone", zone))
+    assert record["start"] == "2024-01-31T03:45:00.000Z"

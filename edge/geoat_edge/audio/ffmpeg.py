@@ -41,7 +41,7 @@ class _Packet(NamedTuple):
 class Decoder:
     """The first sound in a file that is already open. FFmpeg can open nothing else."""
 
-    def __init__(self, file: object, name: object, **options: str) -> None:
+    def __init__(self, file: Any, name: object, **options: str) -> None:
         def refuse(*_: object) -> NoReturn:
             raise InputError(f"{name}: it refers to another file")
 
@@ -136,12 +136,12 @@ class Decoder:
                 for packet in self._container.demux(self._stream):
                     if packet.size:
                         errors = 0
-                        if previous is not None and None not in (packet.pts, previous.pts):
+                        if previous is not None and packet.pts is not None:
                             step_s = (packet.pts - previous.pts) * unit_s
                             if not -_JITTER_S < step_s < LONGEST_PAUSE_S:
                                 shift_s, timed = shift_s + (previous.duration or 0) * unit_s - step_s, False
                         timed = timed and not self._is_junk(packet)
-                        previous = packet
+                        previous = previous if packet.pts is None else packet
                     yield _Packet(packet, shift_s, timed)
                 return
             except av.FFmpegError:

@@ -20,7 +20,7 @@ SCHEMES = {
         "AudioMoth before 1.2.2": rf"(?:^|\d{{8}}_\d{{6}}\.){_UNIX}$",
         "SoundTrap": rf"^\d+\.(?P<year>\d\d)(?P<month>\d\d)(?P<day>\d\d){_COMPACT_CLOCK}(?!\d)",
         "Google Pixel": rf"^PXL_{DATE}_{_COMPACT_CLOCK}(?P<fraction>\d{{3}})(?P<utc>)(?!\d)",
-        "Wildlife Acoustics": rf"^(?-i:[A-Z\d][A-Z\d_+-]*)_{DATE}[_$]{_COMPACT_CLOCK}_(?P<fraction>\d{{3}})$",
+        "Wildlife Acoustics": rf"^(?-i:[A-Z\d_+-]+)[-_]{DATE}[_$]{_COMPACT_CLOCK}_(?P<fraction>\d{{3}})$",
         "most recorders": rf"{DATE}(?:[-_ $.]{{0,3}}T?| at ){CLOCK}{_FRACTION}(?!\d){HALF}(?:s\b|s(?=_))?",
         "milliseconds run on": rf"{DATE}[-_T]{_COMPACT_CLOCK}(?P<fraction>\d{{3}})(?!\d)",
         "BirdNET-Pi": rf"{DATE}-birdnet-(?:RTSP_\d+-)?{CLOCK}(?!\d)",
@@ -38,6 +38,7 @@ _POSITIONS = (
     re.compile(r"(?<![^_ \[])([-+]\d{1,2}\.\d{2,})[_ ]?([-+]\d{1,3}\.\d{2,})"),
 )
 
+_SIGNS = str.maketrans("\u2212\u2013", "--")
 _HOURS = r"(?P<hours>0\d|1[0-4])"
 _OFFSET = rf"(?P<sign>[+-]){_HOURS}[-:_.]?(?P<minutes>00|30|45)(?!\d)"
 _NAMED_OFFSET = (
@@ -51,7 +52,7 @@ _ZONES = [
         r"[-_ ]?(?P<utc>Z)(?![a-z])",
         rf"[-_ (]*{_NAMED_OFFSET}",
         rf"[_ (\[]*{_OFFSET}",
-        r"[_ (\[]*(?P<sign>\+|(?<=[_ (\[])-)(?P<hours>0?\d|1[0-4])(?::(?P<minutes>[0-5]\d))?(?![\d.])",
+        r"[_ (\[]*(?P<sign>\+|(?<=[_ (\[])-)(?P<hours>0?\d|1[0-4])(?::(?P<minutes>[0-5]\d))?(?![\d.a-z])",
         rf".*?[_ (\[]{_OFFSET}",
     )
 ]
@@ -70,7 +71,8 @@ _ABBREVIATIONS: dict[str, float | None] = {
 
 def time_in_name(path: Path, zone: tzinfo | None) -> datetime | None:
     """With the zone that the name states, if any. A ValueError says why a name's time cannot be used."""
-    name = path.stem
+    name = path.stem.translate(_SIGNS)
+    name = re.sub(r"(?<=UTC)[mp](?=\d)", lambda sign: "-+"[sign[0] == "p"], name)
     for pattern in _POSITIONS:
         name = pattern.sub("", name)
     match = next(filter(None, (scheme.search(name) for scheme in SCHEMES.values())), None)

@@ -40,7 +40,7 @@ class Recording:
     seeks_quickly: bool = False
     defect: str | None = None  # what is wrong with a file that can be read all the same
     has_true_length: bool = True
-    fields: Mapping[str, str] = field(default_factory=dict)  # what FFmpeg found, by lower-case name
+    fields: Mapping[str, str] = field(default_factory=dict)  # what its decoder found, by lower-case name
     lead_s: float = 0  # from the start of a video to that of its sound
 
     @property

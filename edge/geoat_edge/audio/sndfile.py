@@ -17,7 +17,7 @@ from geoat_edge.audio.riff import inspect_wav
 _UNKNOWN_LENGTH = 2**62
 _OPUS_GRANULES_A_SECOND = 48000
 _FLAC_LENGTH = slice(21, 26)  # but for its first four bits
-_FLAC_TRAILER_BYTES = 4096
+_FLAC_METADATA_BYTES, _FLAC_TRAILER_BYTES = 16384, 4096
 # How libsndfile's log says that an AIFF, AU or W64 file states more bytes than it has.
 _STATED_AND_HELD = re.compile(r"^ *(?:SSND|Data Size|riff) *: (\d+) \(should be (\d+)\)", re.MULTILINE)
 
@@ -45,6 +45,7 @@ def describe(path: Path) -> Recording | None:
         with _open(path, repair) as file:
             parts = (Part(0, file.frames, repair),)
             whole = Recording(path, file.samplerate, file.channels, file.frames, parts, file.can_seek())
+            whole = replace(whole, fields={"comment": file.comment})
             if file.format == "OGG":
                 return _describe_ogg(whole, is_opus=file.subtype == "OPUS")
             if file.format == "MP3" or not 0 < file.frames < _UNKNOWN_LENGTH:
@@ -77,11 +78,19 @@ def read_blocks(recording: Recording, start: int) -> Iterator[Block]:
 
 def _is_flac_length_true(recording: Recording, head: bytes) -> bool:
     """Whether it starts at sample 0 and ends where it says, as seen when told of twice as many."""
+    shortest_block, largest_block_bytes = (
+        int.from_bytes(head[8:10], "big"),
+        int.from_bytes(head[15:18], "big"),
+    )
+    most_bytes = (recording.frames // max(shortest_block, 1) + 1) * largest_block_bytes
+    size = recording.path.stat().st_size
+    if 0 < most_bytes < size - _FLAC_METADATA_BYTES:  # files were joined, and each ends at that number
+        return False
     length = int.from_bytes(head[_FLAC_LENGTH], "big") + recording.frames
     header = head[: _FLAC_LENGTH.start] + (length % 2**40).to_bytes(5, "big")
     with RepairedFile(recording.path, Repair(header, len(header))) as raw, _Stream(raw) as file:
         file.seek(recording.frames - 1)
-        is_last = len(file.read(2)) == 1 and recording.path.stat().st_size - raw.tell() < _FLAC_TRAILER_BYTES
+        is_last = len(file.read(2)) == 1 and size - raw.tell() < _FLAC_TRAILER_BYTES
         file.seek(0)
         return is_last
 

@@ -54,7 +54,7 @@ def _text(path: Path, name: str) -> Generator[str, None, None]:
     too_large = InputError(f"the track {name} is over {MAX_BYTES // 10**9} GB; split it")
     if path.stat().st_size > MAX_BYTES:
         raise too_large
-    with path.open("rb", _CHUNK) as stored:
+    with io.BufferedReader(io.FileIO(path), _CHUNK) as stored:
         file = gzip.GzipFile(fileobj=stored) if stored.peek().startswith(b"\x1f\x8b") else stored
         try:
             found = charset_normalizer.from_bytes(file.peek(4096)[:4096], cp_isolation=_ENCODINGS).best()
