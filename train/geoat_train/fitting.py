@@ -9,7 +9,7 @@ from pathlib import Path
 import safetensors.torch
 import torch
 
-from geoat_edge.core.files import sync, write_atomically
+from geoat_edge.core.files import atomic, write_atomically
 from geoat_edge.model.context import PairTable
 from geoat_train import run as files
 from geoat_train.backbones.base import Backbone, Weights
@@ -98,8 +98,8 @@ class Fitter:
         )
         if trainer.is_global_zero:
             self._save_weights(config, learner.best_weights, out)
-            table.save(out / files.PAIR_TABLE)
-            sync(out / files.PAIR_TABLE)
+            with atomic(out / files.PAIR_TABLE) as draft:
+                table.save(draft)
             files.write_clips(out, parts)
             self._finish(learner, parts["test"], table, config.labels, out)
         trainer.strategy.barrier()

@@ -5,6 +5,7 @@ import math
 import time
 import warnings
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,7 +19,7 @@ from torch.nn import functional
 from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
 from geoat_edge.core.errors import GeoatError, InputError, UsageError
-from geoat_edge.core.files import sync
+from geoat_edge.core.files import atomic
 from geoat_edge.core.progress import progress_bar
 from geoat_train import metrics
 from geoat_train.data.clips import UNSURE, Clip
@@ -197,11 +198,9 @@ class Checkpoints(lightning.Callback):
     def on_train_epoch_end(self, trainer: lightning.Trainer, learner: lightning.LightningModule) -> None:
         due = trainer.strategy.broadcast(time.monotonic() - self._saved >= self.every_s)
         if due and not trainer.should_stop and trainer.current_epoch + 1 != trainer.max_epochs:
-            partial = self.path.with_suffix(".partial")
-            trainer.save_checkpoint(partial, weights_only=False)
-            if trainer.is_global_zero:
-                sync(partial)
-                partial.replace(self.path)
+            # Every process must call it, and only the first writes.
+            with atomic(self.path) if trainer.is_global_zero else nullcontext(self.path) as draft:
+                trainer.save_checkpoint(draft, weights_only=False)
             self._saved = time.monotonic()
 
 

@@ -33,6 +33,8 @@ def claimed(out: Path, config: RunConfig) -> Iterator[None]:
             _refuse_another(read_document(out / files.CONFIG, RunConfig), config, out)
         else:  # new, or it ended before it had anything to keep
             write_json(out / files.CONFIG, config.model_dump())
+        for draft in out.glob(".*.partial"):  # a kill leaves one, as large as a checkpoint
+            draft.unlink()
         yield
 
 

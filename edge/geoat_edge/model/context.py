@@ -34,7 +34,8 @@ class PairTable:
     def save(self, path: Path) -> None:
         # NUL-separated UTF-8, since a string array would pad every pair to the longest.
         names = "\0".join(self.pairs).encode()
-        np.savez(path, tags=np.frombuffer(names, np.uint8), rows=self.rows, unknown=self.unknown)
+        with path.open("wb") as file:
+            np.savez(file, tags=np.frombuffer(names, np.uint8), rows=self.rows, unknown=self.unknown)
 
     @classmethod
     def load(cls, path: Path, pooling: Pooling) -> "PairTable":
