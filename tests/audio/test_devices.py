@@ -2,7 +2,7 @@ import pytest
 
 from geoat_edge.core.errors import ServiceError
 from geoat_edge.sources.devices import Device, choose_device
-from tests.support.microphone import alsa_home, file_microphone
+from tests.support.microphone import VirtualMicrophone, alsa_home, file_microphone
 from tests.support.processes import assert_one_line_error, edge
 
 DEVICES = [
@@ -35,3 +35,10 @@ def test_devices_lists_what_portaudio_sees(tmp_path):
 def test_a_broken_alsa_configuration_gets_one_line(tmp_path):
     (tmp_path / ".asoundrc").write_text("pcm.microphone { type hw\n")
     assert_one_line_error(edge("devices", env=alsa_home(tmp_path)), ".asoundrc")
+
+
+@pytest.mark.slow
+def test_a_frozen_sound_server_gets_one_line():
+    with VirtualMicrophone() as microphone:
+        microphone.hang()
+        assert_one_line_error(edge("devices", env=microphone.env), "restart PulseAudio")

@@ -3,15 +3,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from geoat_edge.audio.windows import Block, WindowCutter
+from geoat_edge.audio.windows import NETWORK, Block, WindowCutter
+from geoat_edge.core.errors import ServiceError
 
 RATE = 100
 BLOCK = RATE // 4
 
 
-def cut(seconds, arrival=lambda at: at, lost=range(0), flagged=False):
+def cut(seconds, arrival=lambda at: at, lost=range(0), flagged=False, **how):
     """Feeds samples that count upwards, so that a splice shows as a jump."""
-    cutter, windows = WindowCutter(RATE, "mic"), []
+    cutter, windows = WindowCutter(RATE, **how), []
     for first in range(0, seconds * RATE, BLOCK):
         if first not in lost:
             samples = np.arange(first, first + BLOCK, dtype=np.float32)
@@ -23,7 +24,7 @@ def cut(seconds, arrival=lambda at: at, lost=range(0), flagged=False):
 
 @given(st.lists(st.integers(1, 2500), min_size=1, max_size=40))
 def test_any_block_sizes_give_gap_free_windows_timed_by_sample_count(sizes):
-    cutter, windows, sent = WindowCutter(RATE, "mic"), [], 0
+    cutter, windows, sent = WindowCutter(RATE), [], 0
     for size in sizes:
         windows += cutter.add(
             Block(np.arange(sent, sent + size, dtype=np.float32), 50 + (sent + size) / RATE)
@@ -60,3 +61,23 @@ def test_a_drifting_sound_card_keeps_time_over_a_day(ppm):
     errors = [window.started - 10 * number * (1 + ppm / 1e6) for number, window in enumerate(windows)]
     assert gaps == 0 and len(windows) == 8640
     assert np.abs(errors).max() < 0.03
+
+
+@pytest.mark.parametrize("speed", [3, 1000])
+@pytest.mark.parametrize("backlog_s", [4, 25])
+def test_a_servers_opening_burst_gets_its_true_times(backlog_s, speed):
+    windows, gaps = cut(80, arrival=lambda at: max(at, backlog_s + at / speed), pace=NETWORK)
+    assert gaps == 0
+    assert [window.started for window in windows] == pytest.approx(range(0, 80, 10), abs=0.05)
+
+
+def test_a_burst_after_a_networks_stall_is_not_taken_for_real_time():
+    windows, gaps = cut(40, arrival=lambda at: max(at, 17 + (at - 9) / 4) if at > 9 else at, pace=NETWORK)
+    assert gaps == 0
+    assert [window.started for window in windows] == pytest.approx([0, 10, 20, 30], abs=0.05)
+
+
+def test_a_download_is_not_taken_for_a_stream():
+    assert cut(30, arrival=lambda at: at / 1000, pace=NETWORK)[0] == []
+    with pytest.raises(ServiceError, match="faster than real time"):
+        cut(100, arrival=lambda at: at / 1000, pace=NETWORK)

@@ -1,11 +1,18 @@
+import json
+
 import numpy as np
+import pytest
 
 from tests.support.broker import PASSWORD, Mosquitto
+from tests.support.daemon import Daemon
 from tests.support.gpsd import Gpsd
-from tests.support.microphone import RATE, file_microphone
-from tests.support.processes import edge, free_port
+from tests.support.microphone import RATE, file_microphone, fixed_microphone
+from tests.support.processes import edge, free_port, wait_until
 from tests.support.shared import REPOSITORY
 from tests.support.tiny_bundle import tone
+
+pytestmark = pytest.mark.slow
+NOISE = np.random.default_rng(0).standard_normal(60 * RATE, np.float32)
 
 
 def findings(result):
@@ -27,6 +34,7 @@ def test_a_healthy_node_passes(tmp_path, tiny_model):
     assert verdicts == dict.fromkeys(["microphone", "gps", "model", "map", "broker", "disk"], "ok"), (
         result.stdout
     )
+    assert "45.000000,-30.000000" in findings(result)["gps"][1]
     assert result.returncode == 0 and PASSWORD not in result.stdout + result.stderr
 
 
@@ -55,3 +63,32 @@ def test_each_broken_part_is_named_with_its_cure(tmp_path):
         verdict, text = findings(result)[part]
         assert verdict == "FAIL" and cure in text
     assert result.returncode == 1 and "hunter2" not in result.stdout + result.stderr
+
+
+def microphone_check(folder, model, env, *flags):
+    node = ["--position=45,-30", f"--model={model}", f"--state-dir={folder / 'state'}"]
+    return json.loads(edge("doctor", "--json", *node, *flags, env=env).stdout)["checks"][0]
+
+
+@pytest.mark.parametrize(("channels", "live"), [(2, 2), (8, 6)])
+def test_the_live_channel_of_a_device_with_fixed_channels_is_found(tmp_path, tiny_model, channels, live):
+    frames = NOISE[: 5 * RATE * channels].reshape(-1, channels) / 10_000
+    frames[:, live - 1] += tone(1000, 5, RATE, 0.1)
+    env = fixed_microphone(tmp_path, frames)
+    check = microphone_check(tmp_path, tiny_model, env, "--device=fixedmic", "--calibration-db=0")
+    levels = [-23 if number == live else -80 for number in range(1, channels + 1)]
+    assert check["channel_levels_dbfs"] == pytest.approx(levels, abs=0.3), check
+    assert (check["channel"], check["unit"], round(check["LAeq"])) == (live, "dB SPL", -23)
+    assert f"channel {live}: -23 dBFS (used)" in check["text"] and "top scores" in check["text"]
+
+
+def test_doctor_hears_through_the_daemon_and_knows_a_deaf_microphone_after_it(tmp_path, tiny_model):
+    flags = "--device=filemic", "--position=45,-30", f"--model={tiny_model}"
+    with Daemon(tmp_path, *flags, env=file_microphone(tmp_path, NOISE / 30)) as daemon:
+        wait_until(lambda: len(daemon.records) > 1)
+        check = microphone_check(tmp_path, tiny_model, {}, "--device=filemic")
+        assert check["from_daemon"] and check["name"] == "filemic" and check["scores"]
+    for fall_db, verdict in [(30, "ok"), (45, "FAIL")]:
+        env = file_microphone(tmp_path, NOISE / 30 * 10 ** (-fall_db / 20))
+        check = microphone_check(tmp_path, tiny_model, env, "--device=filemic")
+        assert (check["verdict"], "nearly deaf" in check["text"]) == (verdict, verdict == "FAIL")

@@ -1,54 +1,76 @@
-"""Each microphone's offset from dBFS to dB SPL: finding it with a calibrator, and keeping it."""
+"""Each channel's offset from dBFS to dB SPL: finding it with a calibrator, and keeping it."""
 
 from datetime import datetime, timezone
 
 import numpy as np
-from pydantic import BaseModel, FiniteFloat, ValidationError
+from pydantic import BaseModel, FiniteFloat, PositiveInt, ValidationError
 
 from geoat_edge.audio.levels import measure
 from geoat_edge.core.errors import InputError, ServiceError, first_problem
 from geoat_edge.core.files import write_atomically
-from geoat_edge.core.messages import Time
+from geoat_edge.core.messages import Calibration, Time
 from geoat_edge.core.settings import StateSettings
-from geoat_edge.sources.devices import stable_name
 
 FILE_NAME = "calibration.json"
-_VERSION = 1
+_VERSION = 2
 # Sound calibrators play 1 kHz, and pistonphones 250 Hz.
 _TONES_HZ = (1000, 250)
 _MAX_DRIFT_DB = 0.5
 
 
-class Calibration(BaseModel):
+class _Offset(BaseModel):
     offset_db: FiniteFloat
     reference_db: float
     time: Time
 
 
 class _Header(BaseModel):
-    version: int
+    version: int = _VERSION
 
 
-class _Calibrations(_Header):
-    microphones: dict[str, Calibration]
+class Calibrations(_Header):
+    channels: dict[str, dict[PositiveInt, _Offset]] = {}
+    # From version 1, which opened a device with one channel: its first, or the mean of two if it mixes.
+    microphones: dict[str, _Offset] = {}
+
+    def channels_of(self, key: str, mixes: bool) -> list[int]:
+        """The channels that are known to be calibrated."""
+        first = {1} if key in self.microphones and not mixes else set()
+        return sorted(first | self.channels.get(key, {}).keys())
+
+    def find(self, key: str, channel: int, mixed_levels: np.ndarray | None = None) -> Calibration | None:
+        """`mixed_levels` are each channel's present level, for a device that mixes."""
+        stored, gain_db = self.channels.get(key, {}).get(channel), 0.0
+        if not stored and mixed_levels is not None and channel <= 2:
+            # The mean's level where nothing cancels: the same for twin channels, 6 dB less if one is idle.
+            ratios = 10 ** ((mixed_levels[:2] - mixed_levels[channel - 1]) / 20)
+            stored, gain_db = self.microphones.get(key), min(0.0, 20 * float(np.log10(ratios.mean())))
+        elif not stored and channel == 1:
+            stored = self.microphones.get(key)
+        if not stored:
+            return None
+        return Calibration(
+            offset_db=round(stored.offset_db + gain_db, 2), origin="calibrator", time=stored.time
+        )
 
 
-def stored_offset(settings: StateSettings, device_name: str) -> float | None:
-    calibration = _load(settings).microphones.get(stable_name(device_name))
-    return calibration.offset_db if calibration else None
-
-
-def store_offset(settings: StateSettings, device_name: str, offset_db: float, reference_db: float) -> None:
-    stored = _load(settings)
-    stored.microphones[stable_name(device_name)] = Calibration(
+def store_offset(
+    settings: StateSettings, key: str, channel: int, offset_db: float, reference_db: float
+) -> None:
+    stored = load_calibrations(settings)
+    stored.microphones.pop(key, None)
+    stored.channels.setdefault(key, {})[channel] = _Offset(
         offset_db=offset_db, reference_db=reference_db, time=datetime.now(timezone.utc)
     )
     _save(settings, stored)
 
 
-def forget_offset(settings: StateSettings, device_name: str) -> None:
-    stored = _load(settings)
-    stored.microphones.pop(stable_name(device_name), None)
+def forget_offsets(settings: StateSettings, key: str, channel: int | None) -> None:
+    stored = load_calibrations(settings)
+    stored.microphones.pop(key, None)
+    kept = stored.channels.pop(key, {})
+    if channel:
+        stored.channels[key] = {number: offset for number, offset in kept.items() if number != channel}
     _save(settings, stored)
 
 
@@ -72,20 +94,21 @@ def calibrator_level(samples: np.ndarray, rate: int) -> float:
     return tone
 
 
-def _load(settings: StateSettings) -> _Calibrations:
+def load_calibrations(settings: StateSettings) -> Calibrations:
     path = settings.state_dir / FILE_NAME
     if not path.exists():
-        return _Calibrations(version=_VERSION, microphones={})
+        return Calibrations()
     text = path.read_text(encoding="utf-8-sig", errors="replace")
     try:
         if (version := _Header.model_validate_json(text).version) > _VERSION:
             raise InputError(f"{path} has format {version}, from a newer geoat; upgrade to use it")
-        return _Calibrations.model_validate_json(text)
+        return Calibrations.model_validate_json(text)
     except ValidationError as error:
         raise InputError(
             f"{path} is damaged ({first_problem(error)}); delete it and calibrate again"
         ) from None
 
 
-def _save(settings: StateSettings, stored: _Calibrations) -> None:
+def _save(settings: StateSettings, stored: Calibrations) -> None:
+    stored.version = _VERSION
     write_atomically(settings.state_path(FILE_NAME), f"{stored.model_dump_json(indent=2)}\n".encode())

@@ -5,14 +5,26 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from geoat_edge.core.errors import ServiceError
 from geoat_edge.core.messages import WINDOW_S
 
 SHORTEST_TAIL_S = 1
-# Blocks that stay this far behind the sample count for this long were not buffered: audio is missing.
-LATE_S = 0.3
-CATCH_UP_S = 2.0
 # Arrival times wobble by this much. Beyond it, the sound card's clock has drifted.
 JITTER_S = 0.02
+LONGEST_BURST_S = 60
+
+
+@dataclass(frozen=True)
+class Pace:
+    """Blocks that stay `late_s` behind the count for `catch_up_s` were not buffered: audio is lost."""
+
+    late_s: float
+    catch_up_s: float
+    bursts: bool  # whether it may open with old audio, which has no time until the stream has slowed down
+
+
+SOUND_CARD = Pace(late_s=0.3, catch_up_s=2, bursts=False)
+NETWORK = Pace(late_s=1, catch_up_s=5, bursts=True)
 
 
 @dataclass(frozen=True)
@@ -23,16 +35,12 @@ class Block:
 
 
 @dataclass(frozen=True)
-class LiveWindow:
+class Stretch:
+    """A window's worth of a stream, with all of its channels."""
+
     samples: np.ndarray
-    rate: int
-    device: str
     started: float  # time.monotonic()
     after_gap: bool
-
-    @property
-    def duration_s(self) -> float:
-        return len(self.samples) / self.rate
 
 
 class WindowCutter:
@@ -41,10 +49,10 @@ class WindowCutter:
     Delays only ever add to that, so the earliest recent origin is the time of the stream's first sample.
     """
 
-    def __init__(self, rate: int, device: str, after_gap: bool = False) -> None:
+    def __init__(self, rate: int, pace: Pace = SOUND_CARD, after_gap: bool = False) -> None:
         self.gaps = 0
         self._rate = rate
-        self._device = device
+        self._pace = pace
         self._restart(after_gap)
 
     def _restart(self, after_gap: bool) -> None:
@@ -54,43 +62,59 @@ class WindowCutter:
         self._received = self._cut = 0
         self._origin: float | None = None
         self._earliest = self._earliest_before = math.inf
+        self._in_burst, self._burst_seen = self._pace.bursts, (math.inf, 0.0)
 
-    def add(self, block: Block) -> list[LiveWindow]:
+    def add(self, block: Block) -> list[Stretch]:
         """The windows that this block completes, or that a loss of audio before it cuts short."""
         windows = self._break() if block.after_loss else []
         self._late.append(block)
         received = self._received + sum(len(late.samples) for late in self._late)
         origin = block.arrived - received / self._rate
-        if origin > min(self._earliest, self._earliest_before) + LATE_S:
-            if block.arrived - self._late[0].arrived < CATCH_UP_S:
+        if origin > min(self._earliest, self._earliest_before) + self._pace.late_s:
+            if block.arrived - self._late[0].arrived < self._pace.catch_up_s:
                 return windows
             late = self._late
             return windows + self._break() + [window for held in late for window in self.add(held)]
         self._earliest = min(self._earliest, origin)
         self._pending += [late.samples for late in self._late]
         self._late, self._received = [], received
+        if self._in_burst and self._burst_goes_on(origin, block.arrived):
+            return windows
         while self._received - self._cut >= WINDOW_S * self._rate:
             windows.append(self._take(WINDOW_S * self._rate))
         return windows
 
-    def finish(self) -> list[LiveWindow]:
+    def finish(self) -> list[Stretch]:
         """What is left, if it is long enough to tag."""
-        left = self._received - self._cut
+        left = 0 if self._in_burst else self._received - self._cut
         return [self._take(left)] if left >= SHORTEST_TAIL_S * self._rate else []
 
-    def _break(self) -> list[LiveWindow]:
+    def _burst_goes_on(self, origin: float, now: float) -> bool:
+        """It is over when the origin has stopped falling for a second."""
+        lowest, since = self._burst_seen
+        if origin < lowest - self._pace.late_s / 4:
+            self._burst_seen = origin, now
+        elif now - since >= 1:
+            self._in_burst = False
+        if self._in_burst and self._received > LONGEST_BURST_S * self._rate:
+            raise ServiceError(
+                "the stream is faster than real time; tag a recording with `geoat-edge replay`"
+            )
+        return self._in_burst
+
+    def _break(self) -> list[Stretch]:
         windows = self.finish()
         self.gaps += 1
         self._restart(after_gap=True)
         return windows
 
-    def _take(self, size: int) -> LiveWindow:
+    def _take(self, size: int) -> Stretch:
         earliest = self._earliest if self._earliest < math.inf else self._earliest_before
         origin = earliest if self._origin is None else self._origin
         self._origin = min(max(origin, earliest - JITTER_S), earliest + JITTER_S)
         samples = np.concatenate(self._pending)
         started = self._origin + self._cut / self._rate
-        window = LiveWindow(samples[:size], self._rate, self._device, started, self._after_gap)
+        window = Stretch(samples[:size], started, self._after_gap)
         self._pending, self._after_gap = [samples[size:].copy()], False
         self._cut += size
         self._earliest, self._earliest_before = math.inf, earliest

@@ -26,21 +26,37 @@ def calibrate(
 ) -> None:
     """Listen to a calibrator, so that levels are in dB SPL.
 
-    Stop the node, seat the calibrator on the microphone and switch it on first.
+    Seat the calibrator on the microphone and switch it on first. Stop the node if it holds the microphone.
     """
     from geoat_edge.audio import calibration
-    from geoat_edge.sources.devices import choose_device, input_devices
-    from geoat_edge.sources.microphone import record
+    from geoat_edge.audio.channels import channel_levels
+    from geoat_edge.audio.hearing import forget_hearing
+    from geoat_edge.sources.devices import choose_device, list_devices, stable_name
+    from geoat_edge.sources.stream import record
 
     if forget:
-        name = choose_device(input_devices(), settings.device).name
-        calibration.forget_offset(settings, name)
-        print(f"{name}: levels are in dBFS from the node's next start.")
+        if isinstance(settings.device, str | None):
+            name = key = stable_name(choose_device(list_devices(), settings.device).name)
+        else:
+            name, key = record(settings, _WARM_UP_S)[1][:2]
+        calibration.forget_offsets(settings, key, settings.channel)
+        forget_hearing(settings)
+        print(f"{name}: levels are in dBFS from the node's next window.")
         return
-    samples, rate, name = record(settings.device, _WARM_UP_S + _LISTEN_S)
-    heard = calibration.calibrator_level(samples[_WARM_UP_S * rate :], rate)
-    offset, before = round(reference - heard, 2), calibration.stored_offset(settings, name)
-    calibration.store_offset(settings, name, offset, reference)
-    change = "" if before is None else f" ({offset - before:+.2f} dB since the last calibration)"
-    print(f"{name}: {reference:g} dB SPL reads {heard:.2f} dBFS, so the offset is {offset:.2f} dB{change}.")
-    print(f"Stored in {settings.state_path(calibration.FILE_NAME)}. Start the node again to use it.")
+    frames, opened = record(settings, _WARM_UP_S + _LISTEN_S)
+    frames = frames[_WARM_UP_S * opened.rate :]
+    levels = channel_levels(frames)
+    channel = settings.channel or int(levels.argmax()) + 1  # the one that the calibrator sits on
+    heard = calibration.calibrator_level(frames[:, channel - 1].copy(), opened.rate)
+    offset = round(reference - heard, 2)
+    before = calibration.load_calibrations(settings).find(
+        opened.key, channel, levels if opened.mixes else None
+    )
+    calibration.store_offset(settings, opened.key, channel, offset, reference)
+    forget_hearing(settings)
+    change = f" ({offset - before.offset_db:+.2f} dB since the last calibration)" if before else ""
+    print(
+        f"{opened.name}, channel {channel}: {reference:g} dB SPL reads {heard:.2f} dBFS, "
+        f"so the offset is {offset:.2f} dB{change}."
+    )
+    print(f"Stored in {settings.state_path(calibration.FILE_NAME)}. The node uses it from its next window.")

@@ -10,6 +10,7 @@ from geoat_edge.cli.report import report
 from geoat_edge.cli.run import run
 from geoat_edge.cli.schema import schema
 from geoat_edge.cli.watch import watch
+from geoat_edge.core.command_line import hide_url_secrets
 from geoat_edge.core.program import new_app, run_app
 
 app = new_app("Tag sound by what is heard and where the node stands.")
@@ -20,4 +21,5 @@ app.add_typer(model.app, name="model")
 
 
 def main() -> None:
+    hide_url_secrets()
     run_app(app)

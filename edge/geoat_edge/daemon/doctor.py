@@ -1,59 +1,59 @@
 """Checks each thing that a node depends on, and says how to mend it."""
 
+import contextlib
+import functools
 import os
 import shutil
 import tempfile
 import time
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from geoat_edge.audio.calibration import stored_offset
-from geoat_edge.audio.flags import input_flags, repeats_itself
+from geoat_edge.audio.flags import input_flags
+from geoat_edge.audio.hearing import Hearing
 from geoat_edge.audio.levels import measure
 from geoat_edge.core.errors import GeoatError, ServiceError
 from geoat_edge.core.faults import FaultRegister
-from geoat_edge.core.messages import WINDOW_S, format_time
+from geoat_edge.core.messages import WINDOW_S, format_time, is_deaf
 from geoat_edge.daemon.clock import utc_at
 from geoat_edge.daemon.service import sole_daemon
 from geoat_edge.maps.osm_pairs import SquareRule
 from geoat_edge.maps.settings import NO_MAP
 from geoat_edge.maps.surroundings import Surroundings
 from geoat_edge.model.loading import load_tagger
-from geoat_edge.mqtt.check import check_broker
+from geoat_edge.model.tagger import Tagger
+from geoat_edge.mqtt.check import SecondClientRefused, check_broker
+from geoat_edge.pipeline import shown_thresholds
 from geoat_edge.position.gps import Gps
-from geoat_edge.privacy import check_withheld
 from geoat_edge.settings import RunSettings
-from geoat_edge.sources.live import INPUT_FAULTS
-from geoat_edge.sources.microphone import record
+from geoat_edge.sources.heard import Heard, ask_daemon
+from geoat_edge.sources.stream import record
+from geoat_edge.sources.tuning import INPUT_FAULTS, tune
 
-LISTEN_S = 2
+LISTEN_S = 4
+TOP_SCORES = 3
 GPS_PATIENCE_S = 6
 LEAST_FREE_MB = 100
 
-Verdict = Literal["ok", "warn", "FAIL"]
-Outcome = tuple[Verdict, str]
 
+class Outcome(NamedTuple):
+    """`warn`: the node works, but could do better. `FAIL`: it would not do what it is set to do."""
 
-@dataclass(frozen=True)
-class Finding:
-    part: str
-    verdict: Verdict
+    verdict: Literal["ok", "warn", "FAIL"]
     text: str
+    facts: Mapping[str, Any] = {}  # for --json
 
 
 class Doctor:
-    """`warn`: the node works, but could do better. `FAIL`: it would not do what it is set to do."""
-
     def __init__(self, settings: RunSettings) -> None:
         self._settings = settings
         self._position = settings.fixed_position()
         self._gps_offset: float | None = None
         self._square = SquareRule()
 
-    def examine(self) -> Iterator[Finding]:
+    def examine(self) -> Iterator[tuple[str, Outcome]]:
         checks: dict[str, Callable[[], Outcome]] = {
             "microphone": self._microphone,
             "gps": self._gps,
@@ -65,30 +65,47 @@ class Doctor:
         }
         for part, check in checks.items():
             try:
-                yield Finding(part, *check())
+                yield part, check()
             except (GeoatError, OSError) as error:
-                yield Finding(part, "FAIL", str(error))
+                yield part, Outcome("FAIL", str(error))
+
+    @functools.cached_property
+    def _tagger(self) -> Tagger:
+        return load_tagger(self._settings)
 
     def _microphone(self) -> Outcome:
+        heard = ask_daemon(self._settings)
+        if heard and heard.answers(self._settings):
+            return _describe(heard, by_daemon=True)
         try:
-            samples, rate, name = record(self._settings.device, LISTEN_S)
+            return _describe(self._listen(), by_daemon=False)
         except ServiceError as error:
-            if self._daemon_is_running():
-                return (
-                    "warn",
-                    f"{error}. The running daemon may hold it: see its health, or stop it and check again",
-                )
-            raise
-        flags = input_flags(samples) + ["stuck"] * repeats_itself(samples)
-        if flags:
-            return (
-                "FAIL",
-                f"{name!r}: {INPUT_FAULTS.get(flags[0], 'it clips; lower its gain with alsamixer')}",
-            )
-        offset = self._settings.calibration_db or stored_offset(self._settings, name)
-        level = measure(samples, rate, offset, False)
-        advice = "" if offset else "; `geoat-edge calibrate` gives dB SPL"
-        return "ok", f"{name!r} at {rate} Hz hears LAeq {level.LAeq:.0f} {level.unit}{advice}"
+            if not self._daemon_is_running():
+                raise
+            return Outcome("warn", f"{error}. The running daemon may hold it: check again in {WINDOW_S} s")
+
+    def _listen(self) -> Heard:
+        frames, opened = record(self._settings, LISTEN_S)
+        window, tuning = tune(self._settings, opened, frames, 0, None, after_gap=False)
+        flags = [*input_flags(window.samples), *window.flags]
+        level = measure(window.samples, window.rate, window.calibration_db)
+        hearing = Hearing(self._settings, opened.key, tuning.channel)
+        faults = [INPUT_FAULTS.get(flag) for flag in flags[:1]] + [tuning.calibration_fault]
+        scores = {}
+        if not is_deaf(flags):
+            if hearing.shortfall_db(level, window.calibration_db) > 0:
+                faults.append(hearing.complaint())
+            with contextlib.suppress(GeoatError, OSError):  # the model's line says what is wrong
+                manifest = self._tagger.bundle.manifest
+                every = self._tagger.scores(window.samples, window.rate).round(4).tolist()
+                shown = shown_thresholds(manifest, self._settings)
+                scores = {
+                    label: score
+                    for label, score in zip(manifest.labels, every, strict=True)
+                    if label in shown
+                }
+        found = [fault for fault in faults if fault]
+        return Heard(device=opened.name, faults=found, tuning=tuning, level=level, flags=flags, scores=scores)
 
     def _daemon_is_running(self) -> bool:
         try:
@@ -99,55 +116,74 @@ class Doctor:
 
     def _gps(self) -> Outcome:
         if self._position:
-            return "ok", "not needed with a fixed position"
+            lat, lon = self._position.lat, self._position.lon
+            return Outcome(
+                "ok", f"not needed with the fixed position {lat:.6f},{lon:.6f}", {"lat": lat, "lon": lon}
+            )
         faults = FaultRegister()
         with Gps(self._settings, faults) as gps:
             deadline = time.monotonic() + GPS_PATIENCE_S
-            while self._gps_offset is None and time.monotonic() < deadline:
+            while (self._gps_offset is None or gps.satellites() is None) and time.monotonic() < deadline:
                 time.sleep(0.2)
                 self._position, self._gps_offset = gps.position(), gps.utc_offset()
+            satellites, accuracy_m = gps.satellites(), gps.accuracy_m()
             if self._position:
-                return "ok", f"gpsd at {self._settings.gpsd} has a fix"
+                lat, lon = self._position.lat, self._position.lon
+                seen = "an unknown number of" if satellites is None else satellites
+                accuracy = "unknown accuracy" if accuracy_m is None else f"accuracy {accuracy_m:.1f} m"
+                return Outcome(
+                    "ok",
+                    f"gpsd at {self._settings.gpsd} has a fix at {lat:.6f},{lon:.6f}; "
+                    f"{seen} satellites, {accuracy}",
+                    {"lat": lat, "lon": lon, "satellites": satellites, "accuracy_m": accuracy_m},
+                )
             cause = "; ".join(fault.text for fault in faults.active()) or "no fix yet"
-        return "FAIL", f"{cause}. Check with `cgps` and give the antenna open sky, or set --position"
+        return Outcome("FAIL", f"{cause}. Check with `cgps` and give the antenna open sky, or set --position")
 
     def _model(self) -> Outcome:
-        tagger = load_tagger(self._settings)
-        check_withheld(tagger.bundle.manifest.labels, self._settings.withhold)
+        tagger = self._tagger
+        shown_thresholds(tagger.bundle.manifest, self._settings)
         self._square = tagger.bundle.manifest.square
         started = time.perf_counter()
         tagger.scores(np.zeros(WINDOW_S * 16_000, np.float32), 16_000)
         taken_s = time.perf_counter() - started
         summary = f"{tagger.id} on {tagger.backend.name} takes {taken_s * 1000:.0f} ms a window"
         if taken_s > WINDOW_S:
-            return "FAIL", f"{summary}, so it cannot keep up; raise --threads or export a smaller model"
-        return "ok", f"{summary} and passes its known-answer test"
+            return Outcome(
+                "FAIL", f"{summary}, so it cannot keep up; raise --threads or export a smaller model"
+            )
+        return Outcome("ok", f"{summary} and passes its known-answer test")
 
     def _map(self) -> Outcome:
         if not self._settings.map and not self._settings.overpass_url:
-            return "warn", NO_MAP
+            return Outcome("warn", NO_MAP)
         with Surroundings(self._settings) as surroundings:
             if not self._position:
-                return "warn", "cannot be looked up without a position"
+                return Outcome("warn", "cannot be looked up without a position")
             place = surroundings.at(self._position, self._square)
         if not place.pairs:
-            return "FAIL", f"{place.why_none}; check that the position is LAT,LON and that the map covers it"
-        return "ok", f"{len(place.pairs)} tags around the node"
+            return Outcome(
+                "FAIL", f"{place.why_none}; check that the position is LAT,LON and that the map covers it"
+            )
+        return Outcome("ok", f"{len(place.pairs)} tags around the node")
 
     def _broker(self) -> Outcome:
         if not self._settings.mqtt:
-            return "warn", "none, so records go to stdout; set --mqtt"
-        check_broker(self._settings)
-        return "ok", f"{self._settings.mqtt} accepts this node"
+            return Outcome("warn", "none, so records go to stdout; set --mqtt")
+        try:
+            return Outcome("ok", check_broker(self._settings))
+        except SecondClientRefused as error:
+            return Outcome("warn", str(error))
 
     def _clock(self) -> Outcome:
         now, clock = utc_at(time.monotonic(), self._gps_offset)
         if clock == "unsynced":
-            return (
+            return Outcome(
                 "warn",
-                f"{format_time(now)}, set by neither NTP nor GPS; run `sudo timedatectl set-ntp true`",
+                f"{format_time(now)}, set by neither NTP nor GPS, which the node reports as a fault; "
+                "run `sudo timedatectl set-ntp true`",
             )
-        return "ok", f"{format_time(now)} by {clock.upper()}"
+        return Outcome("ok", f"{format_time(now)} by {clock.upper()}")
 
     def _disk(self) -> Outcome:
         folder = self._settings.state_dir
@@ -156,8 +192,48 @@ class Doctor:
                 probe.write(bytes(4096))
                 os.fsync(probe.fileno())
         except OSError as error:
-            return "FAIL", f"cannot write to {folder}: {error.strerror}; mend the disk, or set --state-dir"
+            return Outcome(
+                "FAIL", f"cannot write to {folder}: {error.strerror}; mend the disk, or set --state-dir"
+            )
         free_mb = shutil.disk_usage(folder).free / 1e6
         if free_mb < LEAST_FREE_MB:
-            return "FAIL", f"only {free_mb:.0f} MB free in {folder}; delete something, or set --state-dir"
-        return "ok", f"{free_mb:.0f} MB free in {folder}"
+            return Outcome(
+                "FAIL", f"only {free_mb:.0f} MB free in {folder}; delete something, or set --state-dir"
+            )
+        return Outcome("ok", f"{free_mb:.0f} MB free in {folder}")
+
+
+def _describe(heard: Heard, by_daemon: bool) -> Outcome:
+    tuning, level = heard.tuning, heard.level
+    if not (tuning and level):
+        return Outcome("FAIL", f"the running daemon says: {'; '.join(heard.faults)}")
+    opened, calibration = tuning.opened, tuning.calibration
+    top = dict(sorted(heard.scores.items(), key=lambda pair: -pair[1])[:TOP_SCORES])
+    problems = heard.faults + ["it clips; lower its gain with alsamixer"] * ("clipped" in heard.flags)
+    through = ", through the running daemon," if by_daemon else ""
+    parts = [
+        f"{opened.name!r} at {opened.rate} Hz{through} hears LAeq {level.LAeq:.0f} {level.unit}",
+        *problems,
+    ]
+    if top and not is_deaf(heard.flags):
+        parts.append("top scores " + ", ".join(f"{label} {score:.2f}" for label, score in top.items()))
+    parts.append(
+        ", ".join(
+            f"channel {number}: {dbfs:.0f} dBFS" + " (used)" * (number == tuning.channel)
+            for number, dbfs in enumerate(tuning.channel_levels, 1)
+        )
+    )
+    if not calibration:
+        parts.append("`geoat-edge calibrate` gives dB SPL")
+    facts = {
+        "name": opened.name,
+        "rate": opened.rate,
+        "channel": tuning.channel,
+        "channel_levels_dbfs": tuning.channel_levels,
+        "LAeq": level.LAeq,
+        "unit": level.unit,
+        "calibration": calibration.model_dump(mode="json") if calibration else None,
+        "scores": top,
+        "from_daemon": by_daemon,
+    }
+    return Outcome("FAIL" if problems else "ok", "; ".join(parts), facts)

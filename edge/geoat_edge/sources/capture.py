@@ -1,50 +1,45 @@
-"""The process that reads the microphone and writes its samples to a pipe.
+"""The process that reads a microphone or a camera, and writes its frames to a pipe.
 
 PortAudio lists devices only when it starts, and cannot be closed while a driver hangs. A process of its own
 sees a replugged device and can always be killed. It imports little, to stay small.
 
-Output: one JSON line with `name` and `rate`, or with `error`; then blocks, each a header and float32 samples.
+Input: one JSON line with `reader`, `device` and `channel`, since a URL may hold a password.
+Output: one JSON line with the fields of `Opened`, or `error`; then blocks: a header and float32 frames.
 """
 
 import json
+import pkgutil
 import struct
 import sys
 import time
-from typing import Any, BinaryIO
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from geoat_edge.core.errors import ServiceError
-from geoat_edge.sources.devices import choose_device, input_devices, portaudio
 
 BLOCK_HEADER = struct.Struct("=d?I")  # monotonic arrival time, samples were lost before it, bytes
 BLOCKS_PER_S = 4
-DRIVER_BUFFER_S = 1.0
+
+Blocks = Iterator[tuple[bytes, bool]]  # interleaved frames, and whether some were lost before them
 
 
-def capture(name: str | None, pipe: BinaryIO) -> None:
+class Opened(NamedTuple):
+    name: str  # without secrets
+    key: str  # what its calibration is stored under
+    rate: int
+    channels: int
+    mixes: bool = False  # asked for one channel, it would give the mean of its two
+
+
+def capture() -> None:
+    request, pipe = json.loads(sys.stdin.readline()), sys.stdout.buffer
     try:
-        stream, opened = _open(name)
+        opened, blocks = pkgutil.resolve_name(request["reader"])(request["device"], request["channel"])
     except ServiceError as error:
         pipe.write(json.dumps({"error": str(error)}).encode() + b"\n")
         return
-    pipe.write(json.dumps(opened).encode() + b"\n")
-    while True:
-        samples, overflowed = stream.read(opened["rate"] // BLOCKS_PER_S)
-        pipe.write(BLOCK_HEADER.pack(time.monotonic(), overflowed, len(samples)) + bytes(samples))
+    pipe.write(json.dumps(opened._asdict()).encode() + b"\n")
+    pipe.flush()
+    for frames, after_loss in blocks:
+        pipe.write(BLOCK_HEADER.pack(time.monotonic(), after_loss, len(frames)) + frames)
         pipe.flush()
-
-
-def _open(name: str | None) -> tuple[Any, dict[str, Any]]:
-    sounddevice = portaudio()
-    device = choose_device(input_devices(), name)
-    try:
-        stream = sounddevice.RawInputStream(
-            device=device.index, samplerate=device.rate, channels=1, dtype="float32", latency=DRIVER_BUFFER_S
-        )
-        stream.start()
-    except sounddevice.PortAudioError as error:
-        raise ServiceError(f"cannot open the microphone {device.name!r}: {error}") from None
-    return stream, {"name": device.name, "rate": device.rate}
-
-
-if __name__ == "__main__":
-    capture(sys.argv[1] if len(sys.argv) > 1 else None, sys.stdout.buffer)

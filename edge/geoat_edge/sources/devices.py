@@ -1,10 +1,14 @@
 """PortAudio's input devices, and choosing one by name."""
 
+import contextlib
 import re
 from dataclasses import dataclass
 from types import ModuleType
 
 from geoat_edge.core.errors import ServiceError
+from geoat_edge.core.processes import Worker
+
+LIST_PATIENCE_S = 8
 
 
 @dataclass(frozen=True)
@@ -14,6 +18,11 @@ class Device:
     rate: int
     channels: int
     is_default: bool
+
+    @property
+    def converts(self) -> bool:
+        """ALSA's `plug` and the sound servers offer 32 channels or more, whatever is behind them."""
+        return self.channels >= 32 and "(hw:" not in self.name
 
 
 def portaudio() -> ModuleType:
@@ -34,6 +43,17 @@ def input_devices() -> list[Device]:
         for index, found in enumerate(sounddevice.query_devices())
         if (channels := found["max_input_channels"])
     ]
+
+
+def list_devices() -> list[Device]:
+    """Asks in a child process, since PortAudio waits for ever for a frozen sound server."""
+    with contextlib.closing(Worker()) as worker:
+        try:
+            return worker.call(f"{__name__}:input_devices", timeout_s=LIST_PATIENCE_S)
+        except TimeoutError:
+            raise ServiceError(
+                f"the sound system gave no answer in {LIST_PATIENCE_S} s; restart PulseAudio or PipeWire"
+            ) from None
 
 
 def stable_name(name: str) -> str:

@@ -1,10 +1,14 @@
 """Which microphone to use, and which of its channels."""
 
-from typing import Annotated
+from typing import Annotated, Any
+from urllib.parse import urlsplit
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
+from geoat_edge.core.secret import SecretUrl
 from geoat_edge.core.settings import Settings, Shown
+
+SCHEMES = ("rtsp", "rtsps", "http", "https")
 
 
 class ChannelSettings(Settings):
@@ -17,7 +21,29 @@ class ChannelSettings(Settings):
 
 
 class MicrophoneSettings(ChannelSettings):
-    device: Annotated[str | None, Shown("NAME")] = Field(
+    device: Annotated[str | SecretUrl | None, Shown("NAME|URL")] = Field(
         default=None,
-        description="The microphone's name, or part of it; `devices` lists them.  [default: the system's]",
+        description="A microphone's name, or part of it, as `devices` lists them; or a camera's rtsp:// or "
+        "http(s):// URL.  [default: the system's microphone]",
     )
+
+    @field_validator("device", mode="wrap")
+    @classmethod
+    def _hide_a_url(cls, device: Any, as_declared: Any) -> Any:
+        if isinstance(device, SecretUrl):
+            return device
+        if not (isinstance(device, str) and "://" in device):
+            return as_declared(device)
+        scheme, _, rest = device.strip().partition("://")
+        if scheme.lower() not in SCHEMES:
+            raise ValueError("a URL must begin with rtsp://, rtsps://, http:// or https://")
+        try:  # its own message would quote the password
+            url = urlsplit(f"//{rest}")
+            is_clear = url.hostname and url.port != 0 and "@" not in url.path + url.query + url.fragment
+        except ValueError:
+            is_clear = False
+        if not is_clear:
+            raise ValueError(
+                "the URL's host is unclear; in a password, write / ? # and @ as %2F %3F %23 and %40"
+            )
+        return SecretUrl(f"{scheme.lower()}://{rest}")
