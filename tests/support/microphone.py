@@ -97,7 +97,8 @@ def fixed_microphone(folder, frames):
     with (folder / ".asoundrc").open("a") as config:
         config.write(
             f"pcm.all {{ type multi; slaves.a {{ pcm null; channels {channels} }} {bindings} }}\n"
-            f'pcm.fixedmic {{ type file; slave.pcm all; file /dev/null; infile "{folder}/microphone.raw"; '
+            "pcm.floats { type lfloat; slave { pcm all; format S32_LE } }\n"
+            f'pcm.fixedmic {{ type file; slave.pcm floats; file /dev/null; infile "{folder}/microphone.raw"; '
             "format raw }\n"
         )
     return environment
