@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 PACKAGES = (
     "geoat_hub",
     "geoat_hub.notifications",
+    "geoat_hub.fleet",
 )
 
 
