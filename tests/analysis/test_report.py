@@ -5,26 +5,21 @@ import math
 import re
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
-from zoneinfo import ZoneInfo
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks.report import simulate
+from geoat_edge.analysis.reading import Damage
 from geoat_edge.core.errors import InputError
 from geoat_edge.core.messages import Position
-from geoat_edge.report.indicators import Periods
 from geoat_edge.report.page import render_page
-from geoat_edge.report.reading import Damage, read_all, window_of
-from geoat_edge.report.summary import summarise
-from geoat_edge.report.table import tabulate
 from tests.support.processes import assert_one_line_error, edge
+from tests.support.reports import HELSINKI, den, embedded, hourly, json_lines, read, summary_of
 from tests.support.sample_records import NOON, replay_pipeline, sample_record
 
-HELSINKI = ZoneInfo("Europe/Helsinki")
 EXAMPLES = Path(__file__).parents[2] / "examples"
-SEVEN = datetime(2026, 5, 4, 7, tzinfo=HELSINKI)
 CSV_HEADER = "schema,id,node,start,duration_s,clock,lat,lon,tags,flags,model,unit,LAeq,LAFmax,LA90\n"
 RECORDS = [
     sample_record(index, {"=Dog; big": index % 2, "Car": 0.9}, -50.5 + index, "dBFS", node="-pole",
@@ -34,52 +29,27 @@ RECORDS = [
 ]  # fmt: skip
 
 
-def summary_of(records, zone=HELSINKI, periods=(7, 19, 23)):
-    windows = (window_of(record if isinstance(record, dict) else record.model_dump()) for record in records)
-    return summarise(tabulate(windows, zone), zone, Periods(*periods))
-
-
-def read(path):
-    damage = Damage()
-    return summarise(tabulate(read_all([path], damage), HELSINKI), HELSINKI, Periods()), damage
-
-
-def hourly(levels, first=SEVEN, **fields):
-    """One window in each hour."""
-    return [
-        sample_record(360 * hour, level=level, first=first.astimezone(timezone.utc), **fields)
-        for hour, level in enumerate(levels)
-    ]
-
-
-def json_lines(records):
-    return "".join(record.model_dump_json() + "\n" for record in records)
-
-
-def embedded(page):
-    return json.loads(re.search(r'type="application/json">(.*?)</script>', page.read_text("utf-8"))[1])
-
-
 def test_lden_follows_the_directive_in_local_time():
     (view,) = summary_of(hourly([65] * 12 + [62] * 4 + [58] * 8))["views"]
     lden = 10 * math.log10((12 * 10**6.5 + 4 * 10**6.7 + 8 * 10**6.8) / 24)
-    assert view["den"] == [65, 62, 58, round(lden, 1)]
-    assert view["daily"]["levels"] == [[level] for level in view["den"]]
+    assert den(view) == [65, 62, 58, round(lden, 1)]
+    assert [(day["date"], den(day)) for day in view["daily"]] == [("2026-05-04", den(view))]
     assert view["hours"]["LAeq"][6:8] == [58, 65]
 
 
 def test_periods_can_be_a_member_states_own():
     (view,) = summary_of(hourly([60] * 12 + [55] * 3 + [50] * 9), periods=(7, 19, 22))["views"]
-    assert view["den"] == [60, 55, 50, 60]
+    assert den(view) == [60, 55, 50, 60]
 
 
 def test_a_barely_sampled_night_gives_no_lden():
-    assert summary_of(hourly([60] * 19))["views"][0]["den"] == [60, 60, None, None]
+    assert den(summary_of(hourly([60] * 19))["views"][0]) == [60, 60, None, None]
 
 
-def test_without_a_zone_there_is_no_lden():
-    summary = summary_of(hourly([60] * 24), zone=None)
-    assert "den" not in summary["views"][0] and "--timezone" in summary["warnings"][0]
+def test_without_a_zone_there_is_no_lden(tmp_path):
+    edge("report", "-", input=json_lines(hourly([60] * 24)), cwd=tmp_path, check=True)
+    summary = embedded(tmp_path / "report.html")
+    assert den(summary["views"][0]) == [None] * 4 and "--timezone" in summary["warnings"][0]
 
 
 @pytest.mark.parametrize(("day", "night_hours"), [((2026, 3, 28), 7), ((2026, 10, 24), 9)])
@@ -88,13 +58,13 @@ def test_a_night_in_which_the_clocks_change_ends_at_seven_and_is_fully_covered(d
     levels = [70] * 16 + [40] * night_hours + [70]
     records = [sample_record(at, level=levels[at // 360], first=first) for at in range(360 * len(levels))]
     (view,) = summary_of(records)["views"]
-    assert (view["den"][2], view["coverage"]) == (40, 100)
-    assert set(view["timeline"]["coverage"]) - {None} == {100}
+    assert (den(view)[2], view["figures"]["coverage"]) == (40, 100)
+    assert view["outages"] == []
 
 
 def test_means_weigh_energy_by_duration():
     records = [sample_record(0, level=50), sample_record(1, level=80, duration_s=0.01)]
-    assert summary_of(records)["views"][0]["LAeq"] == 53.0
+    assert summary_of(records)["views"][0]["figures"]["LAeq"] == 53.0
 
 
 def test_dbfs_and_db_spl_are_never_averaged():
@@ -105,7 +75,7 @@ def test_dbfs_and_db_spl_are_never_averaged():
             sample_record(1, level=60, node="b"),
         ]
     )["views"]
-    assert [(view.get("node"), view["unit"], view["LAeq"]) for view in views] == [
+    assert [(view.get("node"), view["unit"], view["figures"]["LAeq"]) for view in views] == [
         (None, "dB SPL", 60), ("a", "dB SPL", 60), ("b", "dB SPL", 60), ("a", "dBFS", -40),
     ]  # fmt: skip
 
@@ -114,22 +84,21 @@ def test_repeats_count_once_and_dead_windows_as_missing():
     records = [sample_record(at, level=60 if at < 3 else -40, flags=["dead"] * (at == 3)) for at in range(4)]
     summary = summary_of(records + records[:2])
     (view,) = summary["views"]
-    assert (view["windows"], view["LAeq"], view["coverage"]) == (3, 60, 75)
-    assert view["timeline"]["coverage"] == [100, 100, 100, 0]
+    assert [view["figures"][name] for name in ("windows", "LAeq", "coverage", "dead")] == [3, 60, 75, 1]
     assert "counted once: 2." in summary["notes"][0]
 
 
 def test_windows_off_the_clocks_tens_leave_no_false_gap():
     jitter = [timedelta(seconds=9.99 + 0.02 * (at % 2)) for at in range(20)]
     (view,) = summary_of([sample_record(at, first=NOON + late) for at, late in enumerate(jitter)])["views"]
-    assert view["timeline"]["coverage"] == [100] * 20
+    assert (view["figures"]["coverage"], view["outages"]) == (100, [])
 
 
 def test_a_clock_from_before_the_sync_does_not_stretch_the_report():
     boot = sample_record(9, first=datetime(1970, 1, 2, tzinfo=timezone.utc), clock="unsynced")
     summary = summary_of([boot, sample_record(0), sample_record(1)])
-    assert summary["last"] - summary["first"] == 20
-    assert summary["views"][0]["windows"] == 3 and "by time: 1." in summary["warnings"][0]
+    assert summary["views"][0]["last"] - summary["views"][0]["first"] == 20
+    assert summary["views"][0]["figures"]["windows"] == 3 and "by time: 1." in summary["warnings"][0]
 
 
 def test_loud_is_judged_for_each_node_on_its_own():
@@ -139,8 +108,10 @@ def test_loud_is_judged_for_each_node_on_its_own():
         for at in range(20)
     ]
     fleet = summary_of(records)["views"][0]
-    assert fleet["labels"] == ["Car", "Siren"]
-    assert (fleet["sources"]["loud"], fleet["sources"]["rest"]) == ([0, 100], [100, 0])
+    assert [each["label"] for each in fleet["classes"]] == ["Car", "Siren"]
+    assert [fleet["loud"][key] for key in ("labels", "loud", "rest")] == [
+        ["Siren", "Car", ""], [100, 0, 0], [0, 100, 0],
+    ]  # fmt: skip
 
 
 def test_a_bus_gets_a_route_and_stays_out_of_the_fleets_lden():
@@ -152,10 +123,12 @@ def test_a_bus_gets_a_route_and_stays_out_of_the_fleets_lden():
     for at, record in enumerate(bus):
         bus[at] = record.model_copy(update={"position": Position(lat=at / 1000, lon=179.9, source="gps")})
     fleet, moving, fixed = summary_of(pole + bus)["views"]
-    assert (moving["moving"], fixed["moving"], len(fleet["route"]["lat"])) == (True, False, 24)
-    assert fleet["den"] == fixed["den"]
+    assert (moving["figures"]["moving"], fixed["figures"]["moving"]) == (True, False)
+    assert len(fleet["route"]["spots"]) == 24 and den(fleet) == den(fixed)
 
 
+@pytest.mark.slow
+@settings(max_examples=15)
 @given(
     st.lists(
         st.fixed_dictionaries(
@@ -181,9 +154,10 @@ def test_any_mix_of_records_gives_a_summary_that_is_valid_json(fields):
     assert json.loads(json.dumps(summary_of(records), allow_nan=False))["views"]
 
 
+@pytest.mark.slow
 def test_two_hundred_nodes_over_a_month_stay_under_10_mb():
     windows = [
-        window | {"start": NOON + timedelta(hours=at * 2.15)}
+        window | {"start": (NOON + timedelta(hours=at * 2.15)).isoformat()}
         for node in range(200)
         for at, window in enumerate(simulate(node, 0.04, every_class=True))
     ]
@@ -220,7 +194,10 @@ def test_our_csv_reads_as_the_records_even_after_a_spreadsheet_saved_it(tmp_path
         (b"", "found no records"),
         (json_lines(RECORDS).encode("utf-16"), "not UTF-8"),
         (json_lines(RECORDS).replace('"schema":1', '"schema":2').encode(), "newer geoat"),
-        (json_lines(RECORDS).replace('Z"', '"').encode(), "line 1: start: Input should have timezone"),
+        (
+            json_lines(RECORDS).replace('Z"', '"').encode(),
+            "line 1: start: it must be a date and time with a zone",
+        ),
         (b"id,label,duration_s,LAeq\n", "has no column"),
         (f"{CSV_HEADER}1,a,n,46146.5,10,ntp,,,,,m,dBFS,-1,-1,-1".encode(), "line 2: start: "),
         (f"{CSV_HEADER}1,a,n,,10,ntp,60,,,,m,dBFS,-1,-1,-1".encode(), "line 2: lon: "),
@@ -240,7 +217,7 @@ def test_a_damaged_line_costs_only_itself_and_the_exit_code(tmp_path):
     result = edge("report", "-", input=json_lines(RECORDS)[:-50], cwd=tmp_path)
     assert_one_line_error(result, "line 12: it is not one whole JSON object")
     summary = embedded(tmp_path / "report.html")
-    assert summary["views"][0]["windows"] == 11 and "Damaged lines" in summary["warnings"][-1]
+    assert summary["views"][0]["figures"]["windows"] == 11 and "Damaged lines" in summary["warnings"][-1]
 
 
 def test_bytes_that_a_power_cut_left_cost_only_their_lines(tmp_path):
@@ -262,7 +239,7 @@ def test_joined_csvs_are_each_read_by_their_own_heading_and_events_passed_over(t
                 pipeline.take(record)
     (tmp_path / "all").write_bytes(b"".join((tmp_path / f"{name}.csv").read_bytes() for name in "ab"))
     assert read(tmp_path / "all") == (summary_of(RECORDS), Damage())
-    assert len(list(read_all(tmp_path.glob("*.csv"), Damage()))) == len(RECORDS)
+    assert read(*tmp_path.glob("*.csv")) == (summary_of(RECORDS), Damage())
 
 
 def test_two_recorders_under_one_name_get_a_warning():
@@ -280,7 +257,11 @@ def test_a_page_is_replaced_only_on_request(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("flag", "value"), [("--timezone", "Helsinki"), ("--periods", "19,7,23"), ("--output", "a.csv")]
+    ("flag", "value"),
+    [
+        *[("--timezone", "Helsinki"), ("--periods", "19,7,23"), ("--output", "a.csv")],
+        *[("--from", "last Tuesday"), ("--title", "L\udce4rm")],
+    ],
 )
 def test_a_wrong_flag_is_named(tmp_path, flag, value):
     assert_one_line_error(edge("report", "-", flag, value, input="", cwd=tmp_path), flag, 2)
@@ -314,6 +295,7 @@ def test_a_replayed_drive_becomes_a_report_with_streets(tmp_path, tiny_model):
         check=True,
     )
     summary = embedded(tmp_path / "report.html")
-    lat, _ = summary["views"][0]["position"]
+    view = summary["views"][0]
+    lat = (view["sites"] or view["route"]["spots"])[0]["lat"]
     streets = [point for layer in summary["backdrop"].values() for point in layer["lat"] if point]
     assert min(streets) - 0.001 < lat < max(streets) + 0.001

@@ -21,6 +21,8 @@ def connect(scratch: Path, memory_mb: int = 256) -> Database:
         }
     )
     db.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false")
+    # It costs a view's many small queries more than it saves them.
+    db.execute("SET GLOBAL disabled_optimizers = 'compressed_materialization'")
     return db
 
 

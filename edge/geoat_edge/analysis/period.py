@@ -49,7 +49,7 @@ class Fleet:
         )
         # dB SPL comes first.
         self.units = sorted({unit for units in self.units_of.values() for unit in units}) or ["dB SPL"]
-        self.stays: dict[str, list[Stay]] = stays(db, sums.tables["cells"], sums.selection)
+        self.stays: dict[str, list[Stay]] = stays(db, sums.tables["places"], sums.selection)
         self.moving = [node for node, sites in self.stays.items() if not sites]
         self.outages = outages(sums)
 
@@ -75,6 +75,7 @@ class Views:
                 ({local} - {self._calendar.periods[0] * HOUR_S}) // {DAY_S} AS day,
                 {local} // {HOUR_S} % 24 AS hour, sum(seconds) AS seconds, sum(energy) AS energy
             FROM {self._sums.tables["spans"]} WHERE unit = {literal(unit)} AND NOT missing GROUP BY ALL""")
+        self._sum_by_node()
         # Lden describes a site, so vehicles stay out of the fleet's.
         self._fixed = f"(FROM hourly WHERE node NOT IN {literals(['', *fleet.moving])})"
 
@@ -128,33 +129,41 @@ class Views:
         each, together = charts.when_loud(self._sums, self.unit) if self._sums.windows else ({}, None)
         return {EACH_NODE: each, FLEET: {"": together} if together else {}}
 
+    def _sum_by_node(self) -> None:
+        tables, here = self._sums.tables, f"unit = {literal(self.unit)}"
+        self._db.execute(f"""
+            CREATE OR REPLACE TEMP TABLE totals AS
+            SELECT node, model, missing, unsynced AS off_time, {here} AND NOT missing AS sound,
+                t IS NOT NULL AS timed, sum(COLUMNS('^(windows|seconds|energy|background|clipped)$')),
+                max(LAFmax) AS LAFmax
+            FROM {tables["spans"]} WHERE node IN {literals(self.members)} GROUP BY ALL;
+            CREATE OR REPLACE TEMP TABLE above AS
+            SELECT node, sum(seconds) AS seconds FROM {tables["levels"]}
+            WHERE {here} AND level > {self._sums.selection.limit} GROUP BY node""")
+
     def _totals(self, key: str, keys: list[str], nodes: int) -> dict[str, Row]:
-        tables, selection = self._sums.tables, self._sums.selection
-        here = f"unit = {literal(self.unit)}"
-        sound = f"FILTER ({here} AND NOT missing)"
-        whole_s = (selection.last - selection.first) * nodes
+        whole_s = (self._sums.selection.last - self._sums.selection.first) * nodes
+        seconds = "sum(seconds) FILTER (sound)"
         found = rows(
             self._db,
             f"""
-            WITH totals AS (
-                SELECT {key} AS key, round({decibels(f"sum(energy) {sound}", f"sum(seconds) {sound}")},
-                    1) AS LAeq,
-                    round(max(LAFmax) {sound}, 1) AS LAFmax,
-                    round(sum(background) {sound} / nullif(sum(seconds) {sound}, 0), 1) AS LA90,
-                    sum(windows) {sound} AS windows, sum(seconds) {sound} AS seconds,
-                    sum(seconds) FILTER (NOT missing AND t IS NOT NULL) AS measured,
-                    sum(clipped) {sound} AS clipped, sum(windows) FILTER (missing AND NOT unsynced) AS dead,
-                    sum(windows) FILTER (unsynced) AS unsynced, list_sort(list(DISTINCT model))[:10] AS models
-                FROM {tables["spans"]} WHERE node IN {literals(self.members)} GROUP BY ALL),
-            above AS (
-                SELECT {key} AS key, sum(seconds) AS above_s FROM {tables["levels"]}
-                WHERE {here} AND level > {selection.limit} GROUP BY ALL)
+            WITH sums AS (
+                SELECT {key} AS key, round({decibels("sum(energy) FILTER (sound)", seconds)}, 1) AS LAeq,
+                    round(max(LAFmax) FILTER (sound), 1) AS LAFmax,
+                    round(sum(background) FILTER (sound) / nullif({seconds}, 0), 1) AS LA90,
+                    sum(windows) FILTER (sound) AS windows, {seconds} AS seconds,
+                    sum(seconds) FILTER (timed AND NOT missing) AS measured,
+                    sum(clipped) FILTER (sound) AS clipped, sum(windows) FILTER (off_time) AS unsynced,
+                    sum(windows) FILTER (missing AND NOT off_time) AS dead,
+                    list_sort(list(DISTINCT model))[:10] AS models
+                FROM totals GROUP BY ALL)
             SELECT key, LAeq, LAFmax, LA90, coalesce(COLUMNS('^(windows|clipped|dead|unsynced)$'), 0),
                 round(coalesce(seconds, 0), 1) AS seconds, round(coalesce(above_s, 0), 1) AS above_s,
                 least(100, coalesce({percent("measured", str(whole_s))}, 0)) AS coverage,
                 coalesce(models, []) AS models
-            FROM unnest([{literals(keys)[1:-1]}]::VARCHAR[]) AS k(key)
-                LEFT JOIN totals USING (key) LEFT JOIN above USING (key)""",
+            FROM unnest([{literals(keys)[1:-1]}]::VARCHAR[]) AS k(key) LEFT JOIN sums USING (key)
+                LEFT JOIN (SELECT {key} AS key, sum(seconds) AS above_s FROM above GROUP BY ALL) USING (key)
+            """,
         )
         return {row.pop("key"): row for row in found}
 

@@ -50,6 +50,8 @@ def read_into(
                 continue
             copy.write_bytes(block.text)
             query = _from_csv(copy, block.header, read, path) if block.header else _from_json(copy, read)
+            if not block.text:
+                continue
             try:
                 _add(db, table, columns, query, block, path, damage)
             except duckdb.InvalidInputException as error:
@@ -90,12 +92,14 @@ def _lines(copy: Path, names: list[str], delimiter: str, quote: str) -> str:
 
 
 def _from_json(copy: Path, columns: tuple[str, ...]) -> str:
-    # `mosquitto_sub -v` puts the topic first.
+    # `mosquitto_sub -v` puts the topic first. A line with a unit but no brace is a row that lost its heading.
     return f"""
         SELECT {flattened("r", columns)}, r.schema, r.start IS NOT NULL AS timed,
             r.position IS NOT NULL AS placed, r IS NULL AS broken,
-            brace > 0 AND (r IS NULL OR r.level IS NOT NULL
-                OR (r.id IS NOT NULL AND r.tags IS NOT NULL AND NOT contains(line, '"rule"'))) AS is_record
+            CASE WHEN brace = 0 THEN regexp_matches(line, '[,;\t]dB(FS| SPL)[,;\t]')
+                ELSE r IS NULL OR r.level IS NOT NULL
+                    OR (r.id IS NOT NULL AND r.tags IS NOT NULL AND NOT contains(line, '"rule"'))
+            END AS is_record
         FROM (SELECT line, instr(line, '{{') AS brace,
                 CASE WHEN brace = 1 THEN TRY({parsed("line", columns)})
                     WHEN brace > 1 THEN TRY({parsed("line[brace:]", columns)}) END AS r
@@ -162,5 +166,5 @@ def _map(name: str, header: Header, cells: dict[str, str]) -> str:
         for title in dict.fromkeys(header.titles)
         if title.startswith(prefix)
     ]
-    listed = f"map_from_entries([entry FOR entry IN [{', '.join(entries)}] IF entry.v IS NOT NULL])"
+    listed = f"map_from_entries(nullif([each FOR each IN [{', '.join(entries)}] IF each.v NOTNULL], []))"
     return listed if entries else f"NULL::{COLUMNS[name]}"

@@ -69,7 +69,7 @@ def blocks(path: Path, damage: Damage) -> Iterator[Block]:
             if header and b'"' in body:
                 body = _with_sound_quotes(body, header, path, number, damage)
             lines = body.count(b"\n")
-            if body and (header or not is_table):
+            if header or not is_table:
                 yield Block(body, number, lines, header)
             number += lines
 
@@ -128,7 +128,7 @@ def _without_junk(text: bytes, is_table: bool, path: Path, first: int, damage: D
     lines = text.split(b"\n")
     for at, line in enumerate(lines):
         if (has_controls := _CONTROLS.search(line)) or not _is_utf8(line):
-            if is_table and not has_controls and line.count(b"0") > 1:  # a row, in another encoding
+            if is_table and not has_controls and b"dB" in line:  # a row, in another encoding
                 raise _not_utf8(path)
             damage.note(f"{path}, line {first + at}: it is not text")
             # What was written after the NULs is a whole line.

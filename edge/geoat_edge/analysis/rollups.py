@@ -6,8 +6,9 @@ Each can be made from any part of the windows and joined with UNION ALL, since v
 from geoat_edge.analysis.calendar import DAY_S, HOUR_S, Calendar
 from geoat_edge.maps.grid import METRES_PER_DEGREE
 
-VERSION = 1
+VERSION = 2
 CELL_M = 50
+_PLACE_M = 100
 # Where the bands of speed begin, in km/h.
 SPEEDS = (0, 5, 15, 30, 50)
 # A shorter break is no outage.
@@ -23,6 +24,7 @@ def roll_ups(windows: str, calendar: Calendar, first: float, last: float) -> dic
     return {
         **by_step(windows, calendar.grain_s),
         **by_cell(windows, calendar, first, last, CELL_M),
+        "places": places(windows),
         "runs": runs(windows),
     }
 
@@ -69,22 +71,34 @@ def by_step(windows: str, step_s: int | None) -> dict[str, str]:
     }
 
 
+def _on_grid(windows: str, cell_m: int) -> str:
+    per_degree = METRES_PER_DEGREE / cell_m
+    return f"""(
+        SELECT *, floor(time / {DAY_S}) * {DAY_S} AS t, floor(lat * {per_degree})::INTEGER AS y,
+            floor(lon * {per_degree} * cos(radians(y / {per_degree})))::INTEGER AS x
+        FROM {sound(windows)} WHERE lat IS NOT NULL)"""
+
+
+def places(windows: str) -> str:
+    """Where each node was on each UTC day."""
+    return f"""
+        SELECT node, unit, t, y, x, count(*) AS windows, sum(lat) AS lat_sum, sum(lon) AS lon_sum,
+            min(lat + lon) AS low, max(lat + lon) AS high, min(time) AS since, max(time) AS until
+        FROM {_on_grid(windows, _PLACE_M)} GROUP BY ALL"""
+
+
 def by_cell(windows: str, calendar: Calendar, first: float, last: float, cell_m: int) -> dict[str, str]:
     """By UTC day, square cell, part of the day and band of speed."""
-    per_degree = METRES_PER_DEGREE / cell_m
     speed = " ".join(f"WHEN speed_m_s * 3.6 >= {least} THEN {least}" for least in SPEEDS[:0:-1])
     keys = "node, unit, t, y, x, part, speed"
     placed = f"""(
-        SELECT *, floor(time / {DAY_S}) * {DAY_S} AS t, floor(lat * {per_degree})::INTEGER AS y,
-            floor(lon * {per_degree} * cos(radians(y / {per_degree})))::INTEGER AS x,
-            {calendar.local("time", first, last)} // {HOUR_S} % 24 AS hour,
+        SELECT *, {calendar.local("time", first, last)} // {HOUR_S} % 24 AS hour,
             ({calendar.part("hour")})::TINYINT AS part, (CASE {speed} ELSE 0 END)::TINYINT AS speed
-        FROM {sound(windows)} WHERE lat IS NOT NULL)"""
+        FROM {_on_grid(windows, cell_m)})"""
     return {
         "cells": f"""
             SELECT {keys}, count(*) AS windows, sum(duration_s) AS seconds, sum(energy) AS energy,
-                max(LAFmax) AS LAFmax, sum(lat) AS lat_sum, sum(lon) AS lon_sum,
-                min(lat + lon) AS low, max(lat + lon) AS high, min(time) AS since, max(time) AS until
+                max(LAFmax) AS LAFmax, sum(lat) AS lat_sum, sum(lon) AS lon_sum
             FROM {placed} GROUP BY ALL""",
         "cell_classes": f"""
             SELECT {keys}, label, sum(duration_s) AS seconds

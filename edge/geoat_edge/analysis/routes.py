@@ -29,7 +29,7 @@ def routes(
         raise ValueError(f"part must be one of {', '.join(PARTS)}")
     if min_speed not in rollups.SPEEDS or max_speed not in (None, *rollups.SPEEDS):
         raise ValueError(f"a speed must be one of {', '.join(map(str, rollups.SPEEDS))} km/h")
-    placed = stays(source.db, by_day(source, selection, "cells"), selection)
+    placed = stays(source.db, by_day(source, selection, "places"), selection)
     moving = tuple(node for node in selection.nodes if placed.get(node) == [])
     conditions = [f"speed >= {min_speed}"]
     conditions += [f"speed < {max_speed}"] if max_speed is not None else []
@@ -38,8 +38,8 @@ def routes(
     if not moving:
         return about | {"unit": selection.unit or "dB SPL", "units": [], "cell_m": None, "spots": []}
     travelling = replace(selection, nodes=moving)
-    cells = by_day(source, travelling, "cells")
-    units = sorted(one(source.db, f"SELECT list(DISTINCT unit) FROM {cells}") or ["dB SPL"])
+    places = by_day(source, travelling, "places")
+    units = sorted(one(source.db, f"SELECT list(DISTINCT unit) FROM {places}") or ["dB SPL"])
     unit = selection.unit or units[0]
     route = Spots(source, travelling, unit, conditions).route(MAX_SPOTS)
     return about | {"unit": unit, "units": units} | route.get("", {"cell_m": None, "spots": []})

@@ -15,6 +15,7 @@ _SAME_PLACE_M = 150
 _ERRORS = 0.01
 _RARE, _MAX_RARE = 0.05, 3
 _MAX_CELLS = 100
+_FEWEST_WINDOWS = 10
 # A coarsened position flips between the cells that meet at a corner.
 _MAX_FLIPS = 4
 
@@ -42,14 +43,14 @@ class Stay:
         )
 
 
-def stays(db: Database, cells: str, selection: Selection) -> dict[str, list[Stay]]:
+def stays(db: Database, places: str, selection: Selection) -> dict[str, list[Stay]]:
     """For each node that has a position, its sites in order of time. A node that travels has none."""
     found = db.execute(f"""
         SELECT node, lat, lon, since, until, windows, exact FROM (
             SELECT node, sum(lat_sum) / sum(windows) AS lat, sum(lon_sum) / sum(windows) AS lon,
                 coalesce(min(since), 0) AS since, coalesce(max(until), 0) AS until,
                 sum(windows)::BIGINT AS windows, min(low) = max(high) AS exact
-            FROM {cells} WHERE t IS NULL OR (until >= {selection.first} AND since < {selection.last})
+            FROM {places} WHERE t IS NULL OR (until >= {selection.first} AND since < {selection.last})
             GROUP BY node, y, x)
         WINDOW heavier AS (PARTITION BY node ORDER BY windows DESC, since ROWS UNBOUNDED PRECEDING)
         QUALIFY sum(windows) OVER heavier - windows < {1 - _ERRORS} * sum(windows) OVER (PARTITION BY node)
@@ -86,4 +87,5 @@ def _in_turn(places: list[Stay]) -> list[Stay]:
             sites[-1] = replace(sites[-1].joined(place), places=sites[-1].places + 1)
         else:
             return []
-    return sites if len(sites) == 1 or all(site.until - site.since >= HOUR_S for site in sites) else []
+    settled = all(site.until - site.since >= HOUR_S and site.windows >= _FEWEST_WINDOWS for site in sites)
+    return sites if settled or len(sites) == 1 else []

@@ -11,7 +11,7 @@ from geoat_edge.core.messages import WINDOW_S
 
 STEPS_S = (60, 300, 900, 1800, HOUR_S, 3 * HOUR_S, 6 * HOUR_S, DAY_S)
 # More windows than this are slow to read, where there are roll-ups.
-_MAX_WINDOWS = 300_000
+_MAX_WINDOWS = 100_000
 
 
 def decibels(energy: str = "sum(energy)", seconds: str = "sum(seconds)") -> str:
@@ -66,7 +66,7 @@ class Sums:
                 name: f"{query} UNION ALL BY NAME FROM {selection.rolled(source, name, first, last)}"
                 for name, query in rollups.by_step("chosen", calendar.grain_s).items()
             }
-            queries |= {name: f"FROM {by_day(source, selection, name)}" for name in ("runs", "cells")}
+            queries |= {name: f"FROM {by_day(source, selection, name)}" for name in ("runs", "places")}
             kept = ["spans"]
         else:
             windows = selection.windows(source)

@@ -1,6 +1,7 @@
 """Streets, rails and shores from a map pack, drawn behind the nodes so that the page needs no tile server."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,6 @@ from geoat_edge.maps.grid import (
 )
 from geoat_edge.maps.pack import Pack
 from geoat_edge.maps.tile import STEPS, Tile
-from geoat_edge.report.charts import listed, metres
 
 # The most useful first, since later ones are dropped once the page holds enough points.
 _LAYERS = {
@@ -30,16 +30,16 @@ _MAX_SIDE_M = 100_000
 _PIXELS = 2000
 
 
-def backdrop(pack: Pack, rows: np.ndarray) -> dict[str, Any] | None:
-    """Each layer as one line with breaks. None if the map has nothing there, or the nodes span a region."""
-    placed = rows[["lat", "lon"]][~np.isnan(rows["lat"])]
-    if not len(placed):
+def backdrop(pack: Pack, places: Sequence[tuple[float, float]]) -> dict[str, Any] | None:
+    """Each layer as one line with breaks. None if the map has nothing there, or the places span a region."""
+    if not len(places):
         return None
-    side_m = 1000 + 2 * max(np.ptp(axis) for axis in metres(placed))
+    lats, lons = np.transpose(places)
+    steps = longitude_step(lons[0], lons)
+    lat, lon = (lats.min() + lats.max()) / 2, lons[0] + (np.min(steps) + np.max(steps)) / 2
+    side_m = 1000 + 2 * METRES_PER_DEGREE * max(np.ptp(lats), np.ptp(steps) * np.cos(np.radians(lat)))
     if side_m > _MAX_SIDE_M:
         return None
-    lats, steps = placed["lat"], longitude_step(placed["lon"][0], placed["lon"])
-    lat, lon = (lats.min() + lats.max()) / 2, placed["lon"][0] + (np.min(steps) + np.max(steps)) / 2
     lines: dict[str, list[np.ndarray]] = {name: [] for name in _LAYERS}
     for cell in cells_under(square(float(lat), float(lon), side_m)):
         tile = pack.tile(cell)
@@ -53,7 +53,8 @@ def backdrop(pack: Pack, rows: np.ndarray) -> dict[str, Any] | None:
         points, line_of = shapely.get_coordinates(simple, return_index=True)
         points = np.insert(points, np.flatnonzero(np.diff(line_of)) + 1, np.nan, axis=0)
         if 0 < len(points) <= room:
-            layers[name] = {"lon": listed(points[:, 0], 5), "lat": listed(points[:, 1], 5)}
+            east, north = np.where(np.isnan(points), np.array(None), points.round(5)).T.tolist()
+            layers[name] = {"lon": east, "lat": north}
             room -= len(points)
     return layers or None
 

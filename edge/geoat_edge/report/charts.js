@@ -1,39 +1,30 @@
 "use strict";
-// Each function turns a view of the summary into a plotly figure.
+// Each function turns a view into a plotly figure for a given width. `chart` puts one on the page.
 
-const report = JSON.parse(document.getElementById("summary").textContent);
-const TEAL = "#0b6e82", ORANGE = "#d9622b", NAVY = "#2b3a8c", GREY = "#b8c4cc", GRID = "#edf1f3";
+const TEAL = "#0b6e82", ORANGE = "#d9622b", NAVY = "#2b3a8c", GREY = "#b8c4cc", GRID = "#edf1f3", RED = "#c8372d";
 const PRESENCE = [[0, "#f1f6f8"], [0.005, "#dcecef"], [0.15, "#9bd0d4"], [0.5, "#2a93a3"], [1, "#0b3a53"]];
-const LOUDNESS = [[0, "#5fb7a5"], [0.35, "#f0d35b"], [0.65, "#e8762f"], [1, "#8e1245"]];
-const COMPLETENESS = [[0, "#e8a395"], [0.6, "#f4e2ae"], [1, "#a9d3cd"]];
 // Member states report exposure from these levels up (Directive 2002/49/EC, Annex VI).
 const REPORTED_FROM = { Lden: 55, Lnight: 50 };
-const MAP_LINES = {
-  water: { color: "#9cc9e6", width: 1.4 },
-  street: { color: "#d5dce1", width: 1 },
-  rail: { color: "#d3c9da", width: 0.7 },
-  main: { color: "#b9c3ca", width: 1.6 },
-};
 const HOURS = [...Array(24).keys()];
-// The charts over time line up, where the screen has room for that.
-const TIME_MARGIN = { b: 38, ...(innerWidth > 600 && { l: 130, r: 96 }) };
 const MAX_ROWS = 30;
+// A finger on a chart scrolls the page.
+const TOUCH = matchMedia("(pointer: coarse)").matches;
+// What A4 leaves between the margins in page.css.
+const PRINTED_WIDTH = 690;
 
 // Plotly reads a little HTML in its texts.
 const plain = (text) => text.replace(/[&<>]/g, (char) => `&#${char.charCodeAt(0)};`);
-// Local times come as seconds since 1970 as if they were UTC, so the viewer's own zone changes nothing.
-const clock = (seconds) => new Date(seconds * 1000).toISOString().slice(0, 19).replace("T", " ");
-const viewsOf = (fleet) => report.views.filter((view) => view.node !== undefined && view.unit === fleet.unit);
-const colourBar = (title) => ({ title: { text: title, side: "right" }, thickness: 9, outlinewidth: 0, xpad: 6, len: 0.9 });
+const isNarrow = (width) => width < 560;
 
 function figure(data, height, { xaxis, yaxis, margin, ...rest } = {}) {
-  const axis = { gridcolor: GRID, zeroline: false, automargin: true };
+  const axis = { gridcolor: GRID, zeroline: false, automargin: true, fixedrange: true };
   const layout = {
     height,
     font: { family: getComputedStyle(document.body).fontFamily, size: 11.5, color: "#42535f" },
-    margin: { l: 45, r: 10, t: 8, b: 30, ...margin },
-    legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" },
-    hoverlabel: { bgcolor: "#fff", bordercolor: GREY, font: { color: "#17252f" } },
+    margin: { l: 40, r: 10, t: 8, b: 30, ...margin },
+    legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", itemclick: false, itemdoubleclick: false },
+    hoverlabel: { bgcolor: "#fff", bordercolor: GREY, font: { color: "#17252f" }, align: "left" },
+    dragmode: false,
     xaxis: { ...axis, ...xaxis },
     yaxis: { ...axis, ...yaxis },
     ...rest,
@@ -41,146 +32,182 @@ function figure(data, height, { xaxis, yaxis, margin, ...rest } = {}) {
   return { data, layout };
 }
 
-function onTimeAxis({ first, step, LAeq }) {
-  const at = (index) => (report.dated ? clock(first + index * step) : first + index * step);
-  const kind = report.dated ? { type: "date" } : { ticksuffix: " s", exponentformat: "none" };
-  return {
-    middles: LAeq.map((_, index) => at(index + 0.5)),
-    edges: [...LAeq, null].map((_, index) => at(index)),
-    layout: { xaxis: { ...kind, range: [at(0), at(LAeq.length)] }, margin: TIME_MARGIN },
+// Adds a chart to a card. Its `draw` may be called again, and a saved picture is headed by `subject`.
+function chart(section, make, subject, handlers = {}) {
+  const holder = element("div", { className: "chart" });
+  holder.draw = (width = holder.clientWidth) => {
+    const { data, layout } = make(width), fresh = !holder.data;
+    holder.drawnAt = width;
+    const drawn = Plotly.react(holder, data, { ...layout, width }, { displayModeBar: false, doubleClick: false, showTips: false });
+    if (fresh) for (const [name, handler] of Object.entries(handlers)) holder.on(name, handler);
+    return drawn;
   };
+  async function save() {
+    const { data, layout } = make(1100), heading = section.querySelector("h2").textContent;
+    const title = { text: plain(heading), subtitle: { text: plain(subject()) }, x: 0.01, y: 1, yanchor: "top", pad: { t: 24 } };
+    holder.saved = { data, layout: { ...layout, title, margin: { ...layout.margin, t: 90 } } };
+    const filename = `${heading} ${subject()}`.replace(/[^\p{L}\p{N}]+/gu, "-").slice(0, 120);
+    await Plotly.downloadImage(holder.saved, { format: "png", width: 1100, height: layout.height + 90, scale: 2, filename });
+  }
+  section.querySelector(".tools").append(button("Save", save, { title: "Save as a picture" }));
+  section.append(holder);
+  return holder;
 }
 
-const NAMED_ROWS = { type: "category", autorange: "reversed", showgrid: false, fixedrange: true, dtick: 1 };
+const allCharts = () => [...document.querySelectorAll(".chart")];
+const drawCharts = () => Promise.all(allCharts().map((holder) => holder.draw()));
+let printing = false;
+addEventListener("resize", () => printing || allCharts().forEach((holder) => holder.drawnAt === holder.clientWidth || holder.draw()));
+addEventListener("beforeprint", () => { printing = true; allCharts().forEach((holder) => holder.draw(PRINTED_WIDTH)); });
+addEventListener("afterprint", () => { printing = false; drawCharts(); });
 
-function heatMap(x, names, z, layout, look) {
-  const trace = {
-    type: "heatmap", x, y: names.map(plain), z, zmin: 0, ygap: 2, hoverongaps: false,
-    colorscale: PRESENCE, showscale: innerWidth > 600, colorbar: colourBar("% of the time"), hovertemplate: "%{y}, %{x}: %{z}%<extra></extra>", ...look,
-  };
-  const height = 58 + Math.max(names.length, look.showscale === false ? 2 : 6) * 17;
-  return figure([trace], height, { ...layout, xaxis: { ...layout.xaxis, showgrid: false }, yaxis: { ...NAMED_ROWS } });
+// The axis is in UTC, so that a clock change neither folds nor tears it, and its ticks are on the local clock.
+function timeAxis({ first, last }, clock, width) {
+  const sizes = [1, 2, 5, 10, 30, 60, 120, 300, 600, 900, 1800, HOUR, 2 * HOUR, 3 * HOUR, 6 * HOUR, 12 * HOUR, DAY, 2 * DAY, 3 * DAY, 7 * DAY, 14 * DAY];
+  const wanted = (last - first) / Math.max(3, (width - 150) / 80), size = sizes.find((each) => each >= wanted) ?? Math.ceil(wanted / DAY) * DAY;
+  const tickvals = [];
+  for (let wall = Math.ceil(clock.local(first) / size) * size; wall <= clock.local(last); wall += size) tickvals.push(clock.fromLocal(wall));
+  const ticktext = tickvals.map((time, at) => {
+    if (!clock.dated) return `${time} s`;
+    if (size >= DAY) return size > 7 * DAY ? clock.day(time, true).slice(4).replace(/ (\d+)$/, "<br>$1") : clock.day(time).replace(" ", "<br>");
+    return clock.hour(time, size < 60) + (!at || clock.day(time) !== clock.day(tickvals[at - 1]) ? `<br>${clock.day(time)}` : "");
+  });
+  // The charts over time line up, where there is room for that.
+  const margin = { b: 40, r: 24, ...(!isNarrow(width) && !printing && { l: 120 }) };
+  return { xaxis: { range: [first, last], tickvals, ticktext, tickangle: 0, fixedrange: TOUCH }, margin, dragmode: !TOUCH && "zoom" };
 }
 
-function levelsFigure({ timeline, unit }) {
-  const { middles, layout } = onTimeAxis(timeline);
-  const line = (key, name, color, width) => {
-    const y = timeline[key];
-    // A step with no neighbour has no line, so it gets a dot.
-    const size = y.map((_, at) => (y.length < 40 || (y[at - 1] == null && y[at + 1] == null) ? 6 : 0));
-    return { x: middles, y, name, mode: "lines+markers", line: { color, width }, marker: { size, line: { width: 0 } } };
-  };
+const NAMED_ROWS = { type: "category", autorange: "reversed", showgrid: false, dtick: 1, ticklabelstandoff: 4 };
+const touches = (end, start) => start - end < 1.5;
+
+function stairs({ start, end }, levels) {
+  const x = [], y = [];
+  levels.forEach((level, at) => {
+    if (at && !touches(end[at - 1], start[at])) { x.push(null); y.push(null); }
+    x.push(start[at], end[at]);
+    y.push(level, level);
+  });
+  return { x, y, mode: "lines", hoverinfo: "skip" };
+}
+
+function levelsFigure(view, clock, width) {
+  const { timeline, unit } = view, short = isNarrow(width);
+  const seconds = view.seconds?.start.length ? { ...view.seconds, end: view.seconds.start.map((time) => time + 1) } : null;
+  const line = (steps, key, name, color, size) => ({ ...stairs(steps, steps[key]), name, line: { color, width: size } });
+  const hovered = seconds ?? timeline, keys = seconds ? ["LAeq"] : ["LAFmax", "LAeq", "LA90"];
   const data = [
-    line("LAFmax", "LAFmax (highest)", "#eba47f", 1),
-    line("LAeq", "LAeq (mean)", TEAL, 1.8),
-    line("LA90", "LA90 (background)", GREY, 1.2),
+    line(timeline, "LAFmax", short ? "Highest" : "Highest (LAFmax)", "#eba47f", 1),
+    line(timeline, "LA90", short ? "Background" : "Background (LA90)", GREY, 1.2),
+    line(timeline, "LAeq", short ? "Mean" : "Mean (LAeq)", TEAL, seconds ? 1 : 1.8),
+    ...(seconds ? [line(seconds, "LAeq", "Each second", NAVY, 1.8)] : []),
+    {
+      x: hovered.start.map((time, at) => (time + hovered.end[at]) / 2), y: hovered.LAeq, mode: "lines", line: { width: 0 }, showlegend: false, hoverinfo: "text",
+      hovertext: hovered.start.map((time, at) => (
+        [`<b>${clock.span(time, hovered.end[at])}</b>`, ...keys.map((key) => `${key} ${decimal(hovered[key][at])} ${unit}`)].join("<br>"))),
+    },
   ];
-  return figure(data, 250, { ...layout, hovermode: "x unified", yaxis: { title: { text: unit }, fixedrange: true } });
+  const shapes = (view.node === null ? [] : view.outages).map(({ start, end }) => (
+    { type: "rect", x0: start, x1: end, yref: "paper", y0: 0, y1: 1, fillcolor: "#f9e3e0", line: { width: 0 }, layer: "below" }));
+  if (hasLimit(view)) {
+    const label = { text: `${view.limit} dB`, textposition: "end", font: { size: 10, color: RED } };
+    shapes.push({ type: "line", xref: "paper", x0: 0, x1: 1, y0: view.limit, y1: view.limit, label, line: { color: RED, width: 1, dash: "dot" } });
+  }
+  return figure(data, printing ? 215 : 280, { ...timeAxis(view, clock, width), shapes, hovermode: "x", yaxis: { title: { text: unit, standoff: 6 } } });
 }
 
-function tagsFigure({ timeline, labels }) {
-  const { edges, layout } = onTimeAxis(timeline);
-  return heatMap(edges, labels, timeline.classes, layout, { zmax: 100 });
+// No level in dBFS is above 0.
+const hasLimit = ({ unit, limit }) => unit === "dB SPL" || limit < 0;
+
+function heatMap(x, names, z, spans, layout, zmax) {
+  const trace = {
+    type: "heatmap", x, y: names.map(plain), z, zmin: 0, zmax, ygap: 2, hoverongaps: false, colorscale: PRESENCE, showscale: false,
+    text: names.map(() => spans), hovertemplate: "<b>%{text}</b><br>%{y}: %{z}% of the time<extra></extra>",
+  };
+  return figure([trace], 52 + Math.max(names.length, 2) * 18, { ...layout, xaxis: { ...layout.xaxis, showgrid: false }, yaxis: NAMED_ROWS });
 }
 
-const HOUR_AXIS = { range: [0, 24], dtick: 3, ticksuffix: ":00", fixedrange: true };
+function tagsFigure(view, clock, width) {
+  const { start, end, classes } = view.timeline.heard ?? view.timeline;
+  const edges = [], columns = [];
+  start.forEach((time, at) => {
+    if (at && !touches(end[at - 1], time)) { edges.push(end[at - 1]); columns.push(null); }
+    edges.push(time);
+    columns.push(at);
+  });
+  const z = classes.map((row) => columns.map((at) => (at === null ? null : row[at])));
+  const spans = columns.map((at) => (at === null ? "" : clock.span(start[at], end[at])));
+  return heatMap([...edges, end.at(-1)], view.classes.map(({ label }) => label), z, spans, timeAxis(view, clock, width), 100);
+}
 
-function hoursFigure({ hours, labels }) {
-  const text = labels.map(() => HOURS.map((hour) => `${hour}:00 to ${hour + 1}:00`));
-  const look = { xgap: 2, zmax: Math.max(1, ...hours.classes.flat()), text, hovertemplate: "%{y}, %{text}: %{z}%<extra></extra>" };
-  const drawn = heatMap([...HOURS, 24], labels, hours.classes, { xaxis: HOUR_AXIS }, look);
-  drawn.layout.height = Math.max(drawn.layout.height, 320);
+const hourAxis = (width) => ({ range: [0, 24], dtick: isNarrow(width) ? 6 : 3, ticksuffix: ":00", tickangle: 0 });
+const HOUR_SPANS = HOURS.map((hour) => `${hour}:00 to ${hour + 1}:00`);
+
+function hoursFigure({ hours }, width) {
+  const layout = { xaxis: hourAxis(width), margin: { r: 20 } };
+  const drawn = heatMap([...HOURS, 24], hours.labels, hours.classes, HOUR_SPANS, layout, Math.max(1, ...hours.classes.flat()));
+  drawn.data[0].xgap = 2;
   return drawn;
 }
 
-function profileFigure({ hours, unit }) {
-  const [day, evening, night] = report.periods ?? [0, 24, 24];
-  const periodOf = (hour) => (hour < day || hour >= night ? "Night" : hour >= evening ? "Evening" : "Day");
+const partOf = (hour, [day, evening, night]) => (hour < day || hour >= night ? 2 : Number(hour >= evening));
+
+function profileFigure({ hours, unit, periods }, width) {
   const floor = Math.min(...hours.LAeq.filter((level) => level !== null)) - 6;
-  const data = Object.entries({ Day: "#5fb0ba", Evening: "#eba47f", Night: NAVY }).map(([name, color]) => {
-    const shown = HOURS.filter((hour) => periodOf(hour) === name && hours.LAeq[hour] !== null);
+  const data = Object.entries({ Day: "#5fb0ba", Evening: "#eba47f", Night: NAVY }).map(([name, color], part) => {
+    const shown = HOURS.filter((hour) => partOf(hour, periods ?? [0, 24, 24]) === part && hours.LAeq[hour] !== null);
     return {
-      type: "bar", name, marker: { color }, x: shown, offset: 0.08, width: 0.84,
-      base: floor, y: shown.map((hour) => hours.LAeq[hour] - floor), customdata: shown.map((hour) => hours.LAeq[hour]),
-      hovertemplate: `From %{x}: %{customdata} ${unit}<extra></extra>`,
+      type: "bar", name, marker: { color }, x: shown, offset: 0.08, width: 0.84, base: floor, y: shown.map((hour) => hours.LAeq[hour] - floor),
+      hoverinfo: "text", hovertext: shown.map((hour) => `<b>${HOUR_SPANS[hour]}</b><br>${hours.LAeq[hour]} ${unit}`),
     };
   });
-  const yaxis = { title: { text: `LAeq, ${unit}` }, fixedrange: true };
-  return figure(data, 320, { barmode: "overlay", showlegend: Boolean(report.periods), xaxis: HOUR_AXIS, yaxis });
+  const yaxis = { title: { text: `LAeq, ${unit}`, standoff: 6 } };
+  return figure(data, 270, { barmode: "overlay", showlegend: Boolean(periods), xaxis: hourAxis(width), yaxis, margin: { r: 20 } });
 }
 
 function dailyFigure({ daily, unit }) {
-  const data = [], shapes = [];
-  for (const [name, index, color] of [["Lden", 3, TEAL], ["Lnight", 2, NAVY]]) {
-    const points = daily.day.flatMap((day, at) => {
-      const point = [day, daily.levels[index][at]];
-      return day - daily.day[at - 1] > 1 ? [[day - 1, null], point] : [point];
-    });
-    const x = points.map(([day]) => clock(day * 86400).slice(0, 10));
-    data.push({ name, x, y: points.map(([, level]) => level), mode: "lines+markers", line: { color, width: 1.8 } });
+  const data = [], shapes = [], apart = (a, b) => (Date.parse(b.date) - Date.parse(a.date)) / 1000 / DAY;
+  for (const [name, color] of [["Lden", TEAL], ["Lnight", NAVY]]) {
+    const points = daily.flatMap((day, at) => (at && apart(daily[at - 1], day) > 1 ? [{}, day] : [day]));
+    data.push({ name, x: points.map(({ date }) => date), y: points.map((day) => day[name]), mode: "lines+markers", line: { color, width: 1.8 } });
     if (unit !== "dB SPL") continue;
-    const level = REPORTED_FROM[name];
-    const label = { text: `${name} ${level} dB`, textposition: "end", font: { size: 10, color } };
+    const level = REPORTED_FROM[name], label = { text: `${name} ${level} dB`, textposition: "end", font: { size: 10, color } };
     shapes.push({ type: "line", xref: "paper", x0: 0, x1: 1, y0: level, y1: level, label, line: { color, width: 1, dash: "dot" } });
   }
-  const xaxis = { type: "date", tickformat: "%-d %b", hoverformat: "%a %-d %b %Y", dtick: daily.day.at(-1) - daily.day[0] < 7 ? 86400000 : undefined };
-  return figure(data, 300, { shapes, xaxis, hovermode: "x unified", yaxis: { title: { text: unit } } });
+  const xaxis = { type: "date", tickformat: "%-d %b", hoverformat: "%a %-d %b %Y", dtick: apart(daily[0], daily.at(-1)) < 7 ? 1000 * DAY : undefined };
+  return figure(data, 270, { shapes, xaxis, hovermode: "x unified", yaxis: { title: { text: unit, standoff: 6 } } });
 }
 
-function sourcesFigure({ sources, labels }) {
-  const rows = labels.map((label, at) => [plain(label), sources.rest[at], sources.loud[at]]);
-  const shown = [...rows.sort((a, b) => b[2] - a[2]).slice(0, 10), ["(nothing tagged)", ...sources.untagged]];
-  const bars = (name, column, color) => ({
-    type: "bar", orientation: "h", name, marker: { color }, y: shown.map((row) => row[0]), x: shown.map((row) => row[column]),
+// Each series is a name, a colour and a share for each label.
+function barsFigure(labels, series) {
+  const data = series.map(([name, color, x]) => ({
+    type: "bar", orientation: "h", name, marker: { color }, y: labels.map(plain), x, hovertemplate: "%{y}: %{x}%<extra></extra>",
     texttemplate: "%{x:.0f}%", textposition: "outside", cliponaxis: false, constraintext: "none", textfont: { size: 10 },
-    hovertemplate: "%{y}: %{x}%<extra></extra>",
-  });
-  const data = [bars("Loudest tenth of the windows", 2, ORANGE), bars("All other windows", 1, GREY)];
-  return figure(data, Math.min(420, 100 + 45 * shown.length), { xaxis: { ticksuffix: "%", fixedrange: true }, yaxis: { ...NAMED_ROWS }, margin: { r: 35 }, bargap: 0.25 });
+  }));
+  return figure(data, 70 + 30 * Math.max(2, labels.length), { xaxis: { ticksuffix: "%" }, yaxis: NAMED_ROWS, margin: { r: 35 }, bargap: 0.22 });
 }
 
-function coverageFigure(view) {
-  const members = view.nodes ? viewsOf(view).sort((a, b) => a.coverage - b.coverage).slice(0, MAX_ROWS) : [view];
-  const { edges, layout } = onTimeAxis(members[0].timeline);
-  const look = { colorscale: COMPLETENESS, zmax: 100, showscale: false, hovertemplate: "%{y}, %{x}: %{z}% measured<extra></extra>" };
-  return heatMap(edges, members.map(({ node }) => node), members.map(({ timeline }) => timeline.coverage), layout, look);
+const byEnergy = (classes) => [...classes].sort((a, b) => b.energy_percent - a.energy_percent);
+
+function energyFigure({ classes }) {
+  const shown = byEnergy(classes).slice(0, 10), shares = (key) => shown.map((each) => each[key]);
+  return barsFigure(shares("label"), [["Sound energy", ORANGE, shares("energy_percent")], ["Time", GREY, shares("percent")]]);
 }
 
-function mapFigure(view) {
-  const sites = (view.nodes ? viewsOf(view) : [view]).filter((site) => site.position && !site.moving);
-  const route = view.route ?? { lat: [], lon: [], LAeq: [], commonest: [] };
-  const lats = [...route.lat, ...sites.map((site) => site.position[0])];
-  const lons = [...route.lon, ...sites.map((site) => site.position[1])];
-  // Longitudes stay on the first one's side of the antimeridian.
-  const near = (lon) => (lon === null ? null : lon + 360 * Math.round((lons[0] - lon) / 360));
-  const stretch = 1 / Math.max(0.02, Math.cos((lats[0] * Math.PI) / 180));
-  const least = lats.length > 1 ? 0.0005 : 0.003;
-  const range = (values, least) => {
-    const low = Math.min(...values), high = Math.max(...values), pad = Math.max(0.1 * (high - low), least);
-    return [low - pad, high + pad];
-  };
-  const dots = (lon, lat, levels, hovertext, marker) => ({
-    mode: "markers", x: lon.map(near), y: lat, hovertext, marker: { color: levels, coloraxis: "coloraxis", ...marker },
-    hovertemplate: `%{hovertext}<br>LAeq %{marker.color} ${view.unit}<br>%{y:.5f}, %{x:.5f}<extra></extra>`,
+function loudFigure({ loud }) {
+  return barsFigure(loud.labels.map((label) => label || "(nothing tagged)"), [["Loudest tenth", ORANGE, loud.loud], ["The rest", GREY, loud.rest]]);
+}
+
+function coverageFigure(view, clock, nameOf, width) {
+  const nodes = view.nodes ? [...view.nodes].sort((a, b) => a.coverage - b.coverage).slice(0, MAX_ROWS).map(({ node }) => node) : [view.node];
+  const bars = (spans, color, hover) => ({
+    type: "bar", orientation: "h", y: spans.map(({ node }) => nodes.indexOf(node)), base: spans.map(({ start }) => start),
+    x: spans.map(({ start, end }) => end - start), marker: { color, line: { color, width: 1 } }, width: 0.7,
+    hoverinfo: hover ? "text" : "skip", hovertext: hover && spans.map(hover),
   });
-  const names = sites.map((site) => plain(site.node));
-  const heard = route.commonest.map((at) => (at < 0 ? "Nothing tagged" : `Most heard: ${plain(view.labels[at])}`));
   const data = [
-    ...Object.entries(MAP_LINES).filter(([name]) => report.backdrop?.[name]).map(([name, line]) => (
-      { mode: "lines", x: report.backdrop[name].lon.map(near), y: report.backdrop[name].lat, line, hoverinfo: "skip" })),
-    dots(route.lon, route.lat, route.LAeq, heard, { size: route.lat.length > 60 ? 7 : 12 }),
-    {
-      ...dots(sites.map((site) => site.position[1]), sites.map((site) => site.position[0]), sites.map((site) => site.LAeq), names,
-        { size: sites.length > 40 ? 11 : 17, line: { color: "#fff", width: 2 } }),
-      mode: sites.length > 25 ? "markers" : "markers+text", text: names, textposition: "top center",
-      textfont: { color: "#17252f", shadow: "auto" }, customdata: sites.map((site) => report.views.indexOf(site)),
-    },
+    bars(nodes.map((node) => ({ node, start: view.first, end: view.last })), "#a9d3cd"),
+    bars(view.outages.filter(({ node }) => nodes.includes(node)), "#d9695c", ({ start, end, cause }) => `<b>${clock.span(start, end)}</b><br>${cause}`),
   ];
-  const axis = { ticksuffix: "°", nticks: 6, tickfont: { size: 10 }, showgrid: !report.backdrop };
-  return figure(data, 420, {
-    showlegend: false, plot_bgcolor: "#f5f7f8", dragmode: "pan", hovermode: "closest",
-    coloraxis: { colorscale: LOUDNESS, showscale: lats.length > 1, colorbar: colourBar(`LAeq, ${view.unit}`) },
-    xaxis: { ...axis, gridcolor: "#e3e9ec", range: range(lons.map(near), least * stretch) },
-    yaxis: { ...axis, gridcolor: "#e3e9ec", range: range(lats, least), scaleanchor: "x", scaleratio: stretch },
-  });
+  const yaxis = { range: [nodes.length - 0.5, -0.5], showgrid: false, tickvals: [...nodes.keys()], ticktext: nodes.map((node) => plain(nameOf(node))), ticklabelstandoff: 4 };
+  return figure(data, 56 + 20 * nodes.length, { ...timeAxis(view, clock, width), yaxis, barmode: "overlay", showlegend: false });
 }
