@@ -6,7 +6,9 @@ from hypothesis import strategies as st
 
 from geoat_edge.alerts.rules import Rule, read_rules
 from geoat_edge.core.errors import UsageError
+from geoat_edge.core.labels import BUILT_IN_LABELS
 from geoat_edge.settings import RuleSettings
+from tests.support.shared import REPOSITORY
 
 GOOD = '[[rule]]\nname = "siren"\nlabels = ["Siren"]\n\n[[rule]]\nname = "second"\n'
 
@@ -66,3 +68,8 @@ def test_a_night_belongs_to_the_day_on_which_it_begins():
     rule = Rule(name="friday night", LAeq_over=55, hours="23:00-07:00", days="Fri")
     times = {"01 06:00": False, "01 22:59": False, "01 23:00": True, "02 06:59": True, "02 07:00": False}
     assert {time: rule.applies_at(datetime.fromisoformat(f"2027-01-{time}")) for time in times} == times
+
+
+def test_the_example_file_fits_the_built_in_models():
+    settings = RuleSettings(rules=REPOSITORY / "examples/rules.toml", timezone="UTC")
+    assert len(read_rules(settings, BUILT_IN_LABELS)) == 3

@@ -31,9 +31,9 @@ class AlertTracker:
     def holding(self) -> list[str]:
         return [watch.rule.name for watch in self._watches if watch.open]
 
-    def endings(self, reason: EndReason) -> list[Alert]:
-        """What `close` would return. Nothing is ended."""
-        return [watch.message(reason) for watch in self._watches if watch.open]
+    def open_watches(self) -> dict[str, RuleWatch]:
+        """By the id of their alert."""
+        return {watch.open.id: watch for watch in self._watches if watch.open}
 
     def use(self, rules: Sequence[Rule], zone: tzinfo | None) -> list[Alert]:
         """An unchanged rule goes on. A changed one ends its alert, but keeps the levels it has heard."""

@@ -67,6 +67,7 @@ class RuleWatch:
         self.open: _Open | None = None
         self.has_limits, self.is_timed = bool(rule.limits), rule.is_timed
         self._span_s = 60 * (rule.minutes or 0)
+        self._tags: tuple[object, list[Tag]] = None, []
         self.forget()
 
     def forget(self) -> None:
@@ -100,7 +101,7 @@ class RuleWatch:
         return None
 
     def end(self, reason: EndReason) -> Alert | None:
-        ending, self.open = self.open and self.message(reason), None
+        ending, self.open = self.message(reason) if self.open else None, None
         return ending
 
     def shift(self, step: timedelta) -> None:
@@ -123,10 +124,7 @@ class RuleWatch:
             duration_s=round(held.duration_s, 3),
             clock=last.clock,
             position=last.position,
-            tags=[
-                Tag(label=label, score=score)
-                for label, score in sorted(held.peaks.items(), key=lambda p: -p[1])
-            ],
+            tags=self._tags_of(held.peaks),
             unit=last.level.unit,
             LAeq=round(_mean_db(held.energy, held.duration_s), 2),
             LAFmax=held.loudest,
@@ -134,6 +132,12 @@ class RuleWatch:
             file=alert.first.file,
             offset_s=alert.offset_s,
         )
+
+    def _tags_of(self, peaks: dict[str, float]) -> list[Tag]:
+        if peaks is not self._tags[0]:
+            ranked = sorted(peaks.items(), key=lambda peak: -peak[1])
+            self._tags = peaks, [Tag(label=label, score=score) for label, score in ranked]
+        return self._tags[1]
 
     def _start(self, moment: Moment) -> Alert:
         heard, record = moment.heard, moment.record

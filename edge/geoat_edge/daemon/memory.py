@@ -2,13 +2,13 @@
 
 Two copies spare the card. The quick one is overwritten in place and never synced, so it outlives a kill, and
 the kernel saves it twice a minute. The safe one outlives a power cut, and is written only when an alert
-starts or ends, or the node comes to stand in another cell.
+starts, or the node comes to stand in another cell.
 """
 
 import contextlib
 import os
 import threading
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from typing import Literal, TypeVar
 
 from pydantic import Field
@@ -23,6 +23,8 @@ from geoat_edge.sinks.sink import Findings
 
 QUICK, SAFE = "unfinished.json", "unfinished-safe.json"
 PATIENCE_S = 0.5  # with a card that hangs
+# Of more open alerts than this, each window brings only the stalest up to date.
+FRESH_ALERTS = 4
 
 Left = TypeVar("Left", Event, Alert)
 
@@ -31,6 +33,7 @@ class Unfinished(Message):
     """The messages to send if the node dies now."""
 
     version: Literal[1] = 1
+    serial: int = 0  # counts the safe copies, and tells whether the quick one is older
     events: list[Event] = Field(default_factory=list)
     alerts: list[Alert] = Field(default_factory=list)
     cell: Position | None = None
@@ -40,19 +43,23 @@ class Unfinished(Message):
 class CrashMemory:
     def __init__(self, settings: RecordSettings, faults: FaultRegister) -> None:
         self._settings, self._folder, self._faults = settings, settings.state_dir, faults
-        self._quick = self._safe = Unfinished()
+        self._endings: dict[str, tuple[Alert, bytes]] = {}  # the stalest first
         self._writer: threading.Thread | None = None
 
     def serve(self, pipeline: Pipeline) -> None:
         """Sends what the last run left open, and from then on keeps what is open in this one."""
-        self._quick, self._safe = quick, safe = self._read(QUICK), self._read(SAFE)
-        kept = quick if quick.cell else safe
+        quick, safe = self._read(QUICK), self._read(SAFE)
+        kept = quick if quick.serial >= safe.serial else safe
+        self._quick, self._safe = (
+            quick.model_dump_json().encode(),
+            safe.model_copy(update={"serial": kept.serial}),
+        )
         self._cell, self._cell_m, self._is_first_cell = kept.cell, kept.cell_m, True
         if kept.cell and kept.cell_m:
             pipeline.coarsener.hold(kept.cell, kept.cell_m, STANDING_WINDOWS)
         pipeline.remember = lambda findings: self._remember(pipeline, findings)
         labels = pipeline.events.thresholds
-        alerts = {alert.id: alert for alert in (*safe.alerts, *quick.alerts)}.values()
+        alerts = {alert.id: alert for alert in (*quick.alerts, *kept.alerts)}.values()
         left = Findings(
             events=[self._private(event, labels) for event in quick.events if event.label in labels],
             alerts=[self._private(alert, labels) for alert in sorted(alerts, key=_in_order)],
@@ -77,36 +84,46 @@ class CrashMemory:
             and (self._is_first_cell or coarsener.windows >= STANDING_WINDOWS)
         ):
             self._cell, self._cell_m, self._is_first_cell = coarsener.cell, coarsener.cell_m, False
-        unfinished = Unfinished(
-            events=[*findings.events, *pipeline.events.endings()],
-            alerts=[*findings.alerts, *pipeline.alerts.endings("crash")],
-            cell=self._cell,
-            cell_m=self._cell_m,
+        alerts = [(alert, alert.model_dump_json().encode()) for alert in findings.alerts]
+        alerts += self._crash_endings(pipeline)
+        ends, safe = [alert for alert, _ in alerts if alert.state == "end"], self._safe
+        if self._cell != safe.cell or {alert.id for alert in ends} - {alert.id for alert in safe.alerts}:
+            safe = Unfinished(serial=safe.serial + 1, alerts=ends, cell=self._cell, cell_m=self._cell_m)
+        rest = safe.model_copy(
+            update={"events": [*findings.events, *pipeline.events.endings()], "alerts": []}
         )
-        if unfinished != self._quick and not (self._writer and self._writer.is_alive()):
-            self._writer = threading.Thread(target=self._write, args=[unfinished], name="memory", daemon=True)
+        listed = b'"alerts":[%s]' % b",".join(text for _, text in alerts)
+        text = rest.model_dump_json().encode().replace(b'"alerts":[]', listed, 1)
+        if text != self._quick and not (self._writer and self._writer.is_alive()):
+            self._writer = threading.Thread(target=self._write, args=[text, safe], name="memory", daemon=True)
             self._writer.start()
             self._writer.join(PATIENCE_S)
+
+    def _crash_endings(self, pipeline: Pipeline) -> Iterable[tuple[Alert, bytes]]:
+        watches = pipeline.alerts.open_watches()
+        kept = [name for name in self._endings if name in watches]
+        self._endings = {name: self._endings[name] for name in kept[FRESH_ALERTS:]}
+        for name in (*kept[:FRESH_ALERTS], *(watches.keys() - kept)):
+            ending = watches[name].message("crash")
+            self._endings[name] = ending, ending.model_dump_json().encode()
+        return self._endings.values()
 
     def _read(self, name: str) -> Unfinished:
         with contextlib.suppress(OSError, ValueError):
             return Unfinished.model_validate_json((self._folder / name).read_bytes())
         return Unfinished()
 
-    def _write(self, unfinished: Unfinished) -> None:
-        text, fault = unfinished.model_dump_json().encode(), None
+    def _write(self, text: bytes, safe: Unfinished) -> None:
+        fault = None
         try:
             with os.fdopen(
                 os.open(self._settings.state_path(QUICK), os.O_WRONLY | os.O_CREAT, 0o600), "wb"
             ) as file:
                 # Padded, since truncating a file makes ext4 write it out at once.
                 file.write(text.ljust(os.fstat(file.fileno()).st_size))
-            if _gist(unfinished) != _gist(self._safe):
-                ends = [alert for alert in unfinished.alerts if alert.state == "end"]
-                safe = unfinished.model_copy(update={"events": [], "alerts": ends})
+            if safe is not self._safe:
                 write_atomically(self._folder / SAFE, safe.model_dump_json().encode(), mode=0o600)
-                self._safe = unfinished
-            self._quick = unfinished
+            self._quick, self._safe = text, safe
         except OSError as error:
             fault = (
                 f"a crash would leave events and alerts open: cannot write {self._folder}: {error.strerror}"
@@ -116,7 +133,3 @@ class CrashMemory:
 
 def _in_order(alert: Alert) -> tuple[float, bool]:
     return alert.time.timestamp() if alert.time else 0, alert.state == "end"
-
-
-def _gist(unfinished: Unfinished) -> object:
-    return {alert.id for alert in unfinished.alerts if alert.state == "end"}, unfinished.cell

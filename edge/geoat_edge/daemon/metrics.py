@@ -1,7 +1,8 @@
 """Health, the latest levels and counts of tags and alerts, as Prometheus metrics."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
 from prometheus_client import CollectorRegistry, start_http_server
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoMetricFamily, Metric
@@ -46,7 +47,7 @@ class Metrics(Sink, Collector):
             for name in _LEVELS:
                 levels.add_metric([name, level.unit], getattr(level, name))
         yield levels
-        tables = [
+        tables: list[tuple[Any, str, str, str, Mapping[str, int]]] = [
             (CounterMetricFamily, "tags", "Windows with this tag.", "label", self._tags),
             (CounterMetricFamily, "alerts", "Alerts that this rule raised.", "rule", self._alerts),
             (
