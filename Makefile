@@ -11,8 +11,7 @@ REFERENCE_MODELS := panns-inference==0.1.1 msclap==1.3.4
 TEST_PACKAGES := mosquitto mosquitto-clients gpsd pulseaudio pulseaudio-utils libasound2-plugins libportaudio2 \
 	openssl git systemd strace time valgrind chromium firefox-esr influxdb \
 	qemu-user-static libc6-arm64-cross libstdc++6-arm64-cross \
-	python3-gi gir1.2-gst-rtsp-server-1.0 gstreamer1.0-plugins-base gstreamer1.0-plugins-good gstreamer1.0-plugins-bad \
-	gstreamer1.0-libav
+	python3-gi gir1.2-gst-rtsp-server-1.0 gstreamer1.0-plugins-base gstreamer1.0-plugins-good poppler-utils
 
 .PHONY: demo fleet test check lint
 
