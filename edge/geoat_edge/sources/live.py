@@ -82,7 +82,6 @@ class Listener:
                 log.info("using channel %d of %d", tuning.channel, tuning.opened.channels)
         self._tuning, self.calibration = tuning, tuning.calibration
         self.input = Input(name=tuning.opened.name, channel=tuning.channel)
-        self._faults.set("microphone.calibration", tuning.calibration_fault)
         if self._hearing.is_faint:
             level = measure(window.samples, window.rate, window.calibration_db)
             if self._hearing.shortfall_db(level, window.calibration_db) > 0:
@@ -90,7 +89,8 @@ class Listener:
         return window
 
     def review(self, record: Record) -> None:
-        assert self._hearing
+        assert self._hearing and self._tuning
+        self._faults.set("microphone.calibration", self._tuning.calibration_fault)
         for flag, text in INPUT_FAULTS.items():
             self._faults.set(f"microphone.{flag}", text if flag in record.flags else None)
         if deaf := is_deaf(record.flags):
