@@ -83,7 +83,7 @@ class Hearing:
             microphone=self._microphone, windows_by_db_under_full_scale=self._counts.round(3).tolist()
         )
         with contextlib.suppress(OSError):  # the outbox reports a failing disk
-            write_atomically(self._settings.state_path(FILE_NAME), stored.model_dump_json().encode())
+            write_atomically(self._settings.state_path(FILE_NAME), stored.model_dump_json().encode(), 0o600)
 
 
 def forget_hearing(settings: StateSettings) -> None:

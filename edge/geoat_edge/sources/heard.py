@@ -50,6 +50,7 @@ def answering(settings: StateSettings, heard: Callable[[], Heard]) -> Iterator[N
         with contextlib.suppress(OSError), _address(settings) as address:
             (settings.state_dir / FILE_NAME).unlink(missing_ok=True)
             server.bind(address)
+            (settings.state_dir / FILE_NAME).chmod(0o600)
             server.listen()
             threading.Thread(target=answer, name="heard", daemon=True).start()
         try:
