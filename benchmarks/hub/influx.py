@@ -72,17 +72,17 @@ class Influx:
         if (self.folder / "filled").exists():
             return
         self.ask("CREATE DATABASE geoat")
-        with hub.store.cursor() as db:
-            for day in hub.store.layout.days(WINDOWS):
-                lines = db.execute(_lines(parquet(hub.store.layout.files(WINDOWS, [day])))).fetchall()
-                for at in range(0, len(lines), 5000):
-                    self._write(line for (line,) in lines[at : at + 5000])
         self._write(
             f'alerts,node={alert.node},rule={alert.rule} id="{alert.id}",LAeq={alert.LAeq},'
             f'LAFmax={alert.LAFmax},duration_s={alert.duration_s},tags="Music" '
             f"{alert.start.timestamp():.0f}000"
             for alert in simulated_alerts(nodes, days)
         )
+        with hub.store.cursor() as db:
+            for day in hub.store.layout.days(WINDOWS):
+                lines = db.execute(_lines(parquet(hub.store.layout.files(WINDOWS, [day])))).fetchall()
+                for at in range(0, len(lines), 5000):
+                    self._write(line for (line,) in lines[at : at + 5000])
         wait_until(self._is_compacted, 900, "InfluxDB to compact")
         (self.folder / "filled").touch()
 

@@ -12,6 +12,7 @@ from geoat_edge.analysis.routes import routes as routes_view
 from geoat_edge.analysis.selection import DEFAULT_LIMIT_DB, Selection
 from geoat_edge.core.errors import UsageError
 from geoat_edge.core.messages import LevelUnit
+from geoat_edge.report.page import report_page
 from geoat_hub import alerts, nodes
 from geoat_hub.hub import Hub
 from geoat_hub.store.reading import Reader
@@ -117,8 +118,6 @@ def alert_list(hub: Hub, selection: Selection, query: Query, most: int) -> list[
 
 
 def report(hub: Hub, selection: Selection, title: str, limit_s: float | None) -> str:
-    from geoat_edge.report.page import report_page
-
     names, pack = nodes.display_names(hub), hub.streets()
     with hub.store.reading(limit_s) as reader:
         return report_page(
@@ -161,7 +160,7 @@ def places(hub: Hub, query: Query) -> list[tuple[float, float]]:
     """Where the nodes are, and where they went in the period, to about 100 m."""
     selection = select(hub, query)
     with hub.store.reading() as reader:
-        cells = selection.rolled(reader, "cells", selection.first // DAY_S * DAY_S, selection.last)
+        cells = selection.rolled(reader, "places", selection.first // DAY_S * DAY_S, selection.last)
         visited = reader.db.execute(
             f"SELECT DISTINCT round(lat_sum / windows, 3), round(lon_sum / windows, 3) FROM {cells} "
             "LIMIT 100000"

@@ -103,12 +103,7 @@ class _Import:
                     refused.append(node)
             latest.save()
         self._db.execute("DELETE FROM staged WHERE node IN (SELECT unnest(?::VARCHAR[]))", [refused])
-        # A table's row has the columns of bands and scores that only other rows have.
-        maps = ", ".join(
-            f"if(cardinality({name}) > 0, {name}, NULL) AS {name}" for name in ("bands", "scores")
-        )
-        added = self._hub.store.add(self._db, WINDOWS, f"(SELECT * REPLACE ({maps}) FROM staged)")
-        self._count("windows", self._staged(), added)
+        self._count("windows", self._staged(), self._hub.store.add(self._db, WINDOWS, "staged"))
         self._db.execute(f"CREATE OR REPLACE TABLE staged AS FROM {WINDOWS.empty}")
 
     def store_others(self) -> None:
