@@ -105,6 +105,8 @@ def test_no_audio_reaches_the_disk_or_the_wire(tmp_path, tiny_model):
     written.pop("/dev/null", None)
     # Nothing else: no other file, and no name look-up by a library that wants to report home.
     assert written.pop(f"{daemon.state_dir}/unfinished.json") < 3000
+    histograms = [written.pop(name) for name in list(written) if "/.hearing.json." in name]
+    assert sum(histograms) < 2000  # how often each level was heard, which tells a deaf microphone
     assert written and all(name.startswith(f"{daemon.state_dir}/outbox") for name in written), written
     assert sum(written.values()) < 200_000
     for path in [daemon.state_dir, *daemon.state_dir.rglob("*")]:
