@@ -149,7 +149,7 @@ def test_a_damaged_calibration_costs_only_the_unit(tmp_path, tiny_model):
     with Daemon(
         tmp_path, "--device=filemic", "--position=45,-30", f"--model={tiny_model}", env=env
     ) as daemon:
-        wait_until(lambda: "calibrate again" in daemon.log)
+        wait_until(lambda: "calibrate again" in daemon.log and daemon.records)
     assert (daemon.records[0]["tags"][0]["label"], daemon.records[0]["level"]["unit"]) == ("Low", "dBFS")
 
 
