@@ -15,6 +15,7 @@ import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from datetime import datetime, timedelta, timezone
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -86,11 +87,11 @@ def as_csv(records) -> tuple[str, str]:
     return ",".join(row) + "\r\n", text.getvalue()
 
 
-def write_months(folder: Path) -> None:
-    """The ten nodes are copies of the one, under other names."""
+def write_months(folder: Path, sizes: list[int]) -> None:
+    """Further nodes are copies of the first, under other names."""
     records = list(simulate(0, 31, every_class=True))
     for suffix, (header, body) in {"jsonl": ("", as_json_lines(records)), "csv": as_csv(records)}.items():
-        for nodes in (1, 10):
+        for nodes in sizes:
             with (folder / f"{nodes}.{suffix}").open("w", newline="") as file:
                 file.write(header)
                 file.writelines(body.replace("pole-01", f"pole-{node:02}") for node in range(nodes))
@@ -105,13 +106,13 @@ def cost(command: list, page: Path) -> tuple[float, float, float, float]:
     return wall_s, used.ru_utime + used.ru_stime, used.ru_maxrss / 1024, page.stat().st_size / 1e6
 
 
-def compare(folder: Path) -> None:
+def compare(folder: Path, sizes: list[int]) -> None:
     # Elsewhere, since a child's peak memory starts from its parent's.
     with ProcessPoolExecutor(1) as pool:
-        pool.submit(write_months, folder).result()
+        pool.submit(write_months, folder, sizes).result()
     program = Path(sys.executable).with_name("geoat-edge")
     print(f"{'input':18}{'program':8}{'wall s':>8}{'CPU s':>8}{'peak MB':>9}{'page MB':>9}{'CPU ratio':>11}")
-    for nodes, suffix in [(1, "jsonl"), (1, "csv"), (10, "jsonl"), (10, "csv")]:
+    for nodes, suffix in product(sizes, ["jsonl", "csv"]):
         records, page = folder / f"{nodes}.{suffix}", folder / "report.html"
         costs = {
             "geoat": cost([program, "report", records, "--timezone", ZONE, "--overwrite", "-o"], page),
@@ -130,12 +131,14 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--demo", type=Path, metavar="FILE")
-    if demo := parser.parse_args().demo:
+    parser.add_argument("--nodes", type=int, nargs="+", default=[1, 10], help="the sizes to compare")
+    arguments = parser.parse_args()
+    if demo := arguments.demo:
         with demo.open("w") as file:
             file.writelines(as_json_lines(simulate(node, 14)) for node in range(6))
         return
     with tempfile.TemporaryDirectory() as folder:
-        compare(Path(folder))
+        compare(Path(folder), arguments.nodes)
 
 
 if __name__ == "__main__":

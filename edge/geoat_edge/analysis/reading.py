@@ -69,7 +69,8 @@ def _add(
     judged = (
         f"(SELECT *, CASE WHEN NOT broken THEN {_PROBLEM} ELSE '{_NOT_JSON}' END AS problem FROM ({query}))"
     )
-    sound = f"SELECT {', '.join(columns)} FROM {judged} WHERE problem IS NULL"
+    # The offset keeps DuckDB from converting each cell twice, for the filter and for the result.
+    sound = f"SELECT {', '.join(columns)} FROM (FROM {judged} OFFSET 0) WHERE problem IS NULL"
     if one(db, f"INSERT INTO {table} BY NAME {sound}") == block.lines:
         return
     numbered = f"(SELECT *, row_number() OVER () AS row FROM {judged})"

@@ -73,7 +73,7 @@ function timeAxis({ first, last }, clock, width) {
     return clock.hour(time, size < 60) + (!at || clock.day(time) !== clock.day(tickvals[at - 1]) ? `<br>${clock.day(time)}` : "");
   });
   // The charts over time line up, where there is room for that.
-  const margin = { b: 40, r: 24, ...(!isNarrow(width) && !printing && { l: 120 }) };
+  const margin = { b: 40, r: isNarrow(width) ? 20 : 40, ...(!isNarrow(width) && !printing && { l: 120 }) };
   return { xaxis: { range: [first, last], tickvals, ticktext, tickangle: 0, fixedrange: TOUCH }, margin, dragmode: !TOUCH && "zoom" };
 }
 
@@ -98,7 +98,7 @@ function levelsFigure(view, clock, width) {
   const data = [
     line(timeline, "LAFmax", short ? "Highest" : "Highest (LAFmax)", "#eba47f", 1),
     line(timeline, "LA90", short ? "Background" : "Background (LA90)", GREY, 1.2),
-    line(timeline, "LAeq", short ? "Mean" : "Mean (LAeq)", TEAL, seconds ? 1 : 1.8),
+    line(timeline, "LAeq", short ? "Mean" : "Mean (LAeq)", TEAL, seconds || timeline.start.length > width / 2 ? 1 : 1.8),
     ...(seconds ? [line(seconds, "LAeq", "Each second", NAVY, 1.8)] : []),
     {
       x: hovered.start.map((time, at) => (time + hovered.end[at]) / 2), y: hovered.LAeq, mode: "lines", line: { width: 0 }, showlegend: false, hoverinfo: "text",
@@ -109,8 +109,8 @@ function levelsFigure(view, clock, width) {
   const shapes = (view.node === null ? [] : view.outages).map(({ start, end }) => (
     { type: "rect", x0: start, x1: end, yref: "paper", y0: 0, y1: 1, fillcolor: "#f9e3e0", line: { width: 0 }, layer: "below" }));
   if (hasLimit(view)) {
-    const label = { text: `${view.limit} dB`, textposition: "end", font: { size: 10, color: RED } };
-    shapes.push({ type: "line", xref: "paper", x0: 0, x1: 1, y0: view.limit, y1: view.limit, label, line: { color: RED, width: 1, dash: "dot" } });
+    const named = { showlegend: true, name: `${view.limit} dB` };
+    shapes.push({ type: "line", xref: "paper", x0: 0, x1: 1, y0: view.limit, y1: view.limit, ...named, line: { color: RED, width: 1, dash: "dot" } });
   }
   return figure(data, printing ? 215 : 280, { ...timeAxis(view, clock, width), shapes, hovermode: "x", yaxis: { title: { text: unit, standoff: 6 } } });
 }

@@ -72,11 +72,11 @@ function denOf(steps, periods, clock) {
     return { hours, level: new Set(own.map(hourOf)).size >= hours / 2 ? meanLevel(own) : NaN, penalty: 5 * part };
   });
   const Lden = 10 * Math.log10(total(parts, ({ hours, level, penalty }) => hours * 10 ** ((level + penalty) / 10)) / 24);
-  return { Lday: tenth(parts[0].level), Levening: tenth(parts[1].level), Lnight: tenth(parts[2].level), Lden: tenth(Lden) };
+  return { Lday: tenth(parts[0].level), Levening: tenth(parts[1].level), Lnight: tenth(parts[2].level), Lden: tenth(Lden), exact: { Lden, Lnight: parts[2].level } };
 }
 
 function median(values) {
-  const known = values.filter((value) => value != null).sort((a, b) => a - b);
+  const known = values.filter(Number.isFinite).sort((a, b) => a - b);
   return tenth((known[(known.length - 1) >> 1] + known[known.length >> 1]) / 2);
 }
 
@@ -120,7 +120,7 @@ function narrowed(views, view, first, last, clock) {
       const own = within(members.find(({ node }) => node === site.node), "levels").filter(({ start }) => start >= (site.since ?? -Infinity) && start < until);
       return own.length ? [{ ...site, Lden: null, Lnight: null, LAeq: tenth(meanLevel(own)), ...denOf(own, view.periods, clock) }] : [];
     });
-    const medians = Object.fromEntries(["Lden", "Lnight"].map((name) => [name, median(sites.map((site) => site[name]))]));
+    const medians = Object.fromEntries(["Lden", "Lnight"].map((name) => [name, median(sites.map((site) => site.exact?.[name]))]));
     const together = { ...levelsOf(levels), ...medians, coverage: total(nodes, (node) => node.coverage) / nodes.length };
     const outages = view.outages.filter(({ start, end }) => end > first && start < last);
     const firstDay = clock.iso(first - (view.periods?.[0] ?? 0) * HOUR).slice(0, 10), lastDay = clock.iso(last - 1 - (view.periods?.[0] ?? 0) * HOUR).slice(0, 10);

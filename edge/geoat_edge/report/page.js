@@ -12,7 +12,8 @@ async function openReport() {
     const ends = first === undefined ? [] : first === null ? [null, null] : tidied(clock, first, last).map((time) => clock.write(time));
     const query = asked();
     for (const [key, value] of Object.entries({ ...changes, from: ends[0], to: ends[1] })) {
-      if (value !== undefined) query[value === null ? "delete" : "set"](key, value);
+      if (value === null) query.delete(key);
+      else if (value !== undefined) query.set(key, value);
     }
     return `#${query.toString().replaceAll("%3A", ":")}`;
   }

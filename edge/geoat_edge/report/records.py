@@ -146,7 +146,7 @@ class Records:
 def open_records(paths: Sequence[Path], calendar: Calendar, folder: Path | None = None) -> Iterator[Records]:
     """What does not fit in memory waits in a hidden folder in `folder`, since /tmp may be memory too."""
     with TemporaryDirectory(prefix=".geoat-report-", dir=folder) as scratch, connect(Path(scratch)) as db:
-        db.execute("SET threads = 2")  # each needs memory of its own
+        db.execute("SET threads = 1")  # a second doubles the processor time and the memory
         try:
             yield Records(db, calendar, read_into(db, "windows", paths, Path(scratch), ("id", *MEASURED)))
         except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
