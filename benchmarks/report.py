@@ -87,10 +87,11 @@ def as_csv(records) -> tuple[str, str]:
     return ",".join(row) + "\r\n", text.getvalue()
 
 
-def write_months(folder: Path, sizes: list[int]) -> None:
+def write_months(folder: Path, sizes: list[int], formats: list[str]) -> None:
     """Further nodes are copies of the first, under other names."""
     records = list(simulate(0, 31, every_class=True))
-    for suffix, (header, body) in {"jsonl": ("", as_json_lines(records)), "csv": as_csv(records)}.items():
+    for suffix in formats:
+        header, body = as_csv(records) if suffix == "csv" else ("", as_json_lines(records))
         for nodes in sizes:
             with (folder / f"{nodes}.{suffix}").open("w", newline="") as file:
                 file.write(header)
@@ -106,13 +107,13 @@ def cost(command: list, page: Path) -> tuple[float, float, float, float]:
     return wall_s, used.ru_utime + used.ru_stime, used.ru_maxrss / 1024, page.stat().st_size / 1e6
 
 
-def compare(folder: Path, sizes: list[int]) -> None:
+def compare(folder: Path, sizes: list[int], formats: list[str]) -> None:
     # Elsewhere, since a child's peak memory starts from its parent's.
     with ProcessPoolExecutor(1) as pool:
-        pool.submit(write_months, folder, sizes).result()
+        pool.submit(write_months, folder, sizes, formats).result()
     program = Path(sys.executable).with_name("geoat-edge")
     print(f"{'input':18}{'program':8}{'wall s':>8}{'CPU s':>8}{'peak MB':>9}{'page MB':>9}{'CPU ratio':>11}")
-    for nodes, suffix in product(sizes, ["jsonl", "csv"]):
+    for nodes, suffix in product(sizes, formats):
         records, page = folder / f"{nodes}.{suffix}", folder / "report.html"
         costs = {
             "geoat": cost([program, "report", records, "--timezone", ZONE, "--overwrite", "-o"], page),
@@ -132,13 +133,14 @@ def main() -> None:
     )
     parser.add_argument("--demo", type=Path, metavar="FILE")
     parser.add_argument("--nodes", type=int, nargs="+", default=[1, 10], help="the sizes to compare")
+    parser.add_argument("--formats", nargs="+", choices=["jsonl", "csv"], default=["jsonl", "csv"])
     arguments = parser.parse_args()
     if demo := arguments.demo:
         with demo.open("w") as file:
             file.writelines(as_json_lines(simulate(node, 14)) for node in range(6))
         return
     with tempfile.TemporaryDirectory() as folder:
-        compare(Path(folder), arguments.nodes)
+        compare(Path(folder), arguments.nodes, arguments.formats)
 
 
 if __name__ == "__main__":

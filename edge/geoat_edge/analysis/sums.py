@@ -56,8 +56,10 @@ class Sums:
     windows: str | None
 
     @classmethod
-    def of(cls, source: Source, selection: Selection, step_s: int | None) -> "Sums":
-        """They can be summed to steps of `step_s`, and to local hours."""
+    def of(
+        cls, source: Source, selection: Selection, step_s: int | None, class_s: int | None = None
+    ) -> "Sums":
+        """They can be summed to local hours, and to steps of `step_s`; classes and moments, of `class_s`."""
         db, calendar = source.db, source.calendar
         if is_large(source, selection):
             windows = None
@@ -77,6 +79,9 @@ class Sums:
                 windows = "chosen"
             queries = rollups.roll_ups(windows, calendar, selection.first, selection.last)
             queries |= rollups.by_step(windows, step_s and min(step_s, calendar.grain_s))
+            if class_s:
+                coarse = rollups.by_step(windows, min(class_s, calendar.grain_s))
+                queries |= {name: coarse[name] for name in ("classes", "moments")}
             kept = list(rollups.BY_STEP)
         tables = {name: f"({query})" for name, query in queries.items()}
         for name in kept:

@@ -65,10 +65,13 @@ class Records:
         return Selection(nodes, since, until, untimed=whole)
 
     def _count_once(self) -> None:
-        # Ids are compared only if their hashes say that there may be repeats.
-        if one(self.db, "SELECT count(*) - count(DISTINCT hash(id)) FROM windows"):
-            firsts = "SELECT min(rowid) FROM windows GROUP BY id"
-            repeats = one(self.db, f"DELETE FROM windows WHERE rowid NOT IN ({firsts})")
+        # Hashes take less room than ids, so ids are compared only where those repeat.
+        repeated = "SELECT hash(id) AS key FROM windows GROUP BY key HAVING count(*) > 1"
+        self.db.execute(f"CREATE TEMP TABLE repeated AS {repeated}")
+        later = """
+            SELECT rowid FROM windows SEMI JOIN repeated ON hash(id) = key
+            QUALIFY row_number() OVER (PARTITION BY id ORDER BY rowid) > 1"""
+        if repeats := one(self.db, f"DELETE FROM windows WHERE rowid IN ({later})"):
             self.notes.append(f"Repeats of a record's id, counted once: {repeats:,}.")
 
     def _settle_times(self) -> None:

@@ -21,7 +21,7 @@ def summarise(source: Source, selection: Selection) -> Row:
     steps = [step_for(span_s, min(_NODE_STEPS, shared / nodes)) for shared in (_LEVEL_STEPS, _CLASS_STEPS)]
     if is_large(source, selection):
         steps = [max(step or 0, source.calendar.grain_s) for step in steps]
-    fleet = Fleet(Sums.of(source, selection, steps[0]))
+    fleet = Fleet(Sums.of(source, selection, *steps))
     views: list[Row] = []
     for unit in fleet.units:
         made = Views(fleet, unit)
