@@ -26,7 +26,7 @@ class Latest:
     """Gathers what a batch of messages says of each node, so that each row is written once."""
 
     def __init__(self, sql: Sql, now: float) -> None:
-        self._sql, self._now = sql, now
+        self._sql, self.now = sql, now
         self.known = {node for (node,) in sql.execute("SELECT node FROM nodes")}
         self._seen: dict[str, float] = {}
         self._firsts: dict[str, float] = {}
@@ -38,24 +38,24 @@ class Latest:
 
     def hear(self, checked: Checked, live: bool) -> None:
         """Neither a backlog nor a clock that once ran ahead displaces what the node says now."""
-        message, when = checked.message, min(checked.time.timestamp(), self._now)
+        message, when = checked.message, min(checked.time.timestamp(), self.now)
         self._add(message.node)
         self._firsts[message.node] = min(when, self._firsts.get(message.node, when))
         replayed = not isinstance(message, Health) and message.file is not None
         if not replayed and (live or isinstance(message, Health)):
-            self._seen[message.node] = max(self._now if live else when, self._seen.get(message.node, 0))
+            self._seen[message.node] = max(self.now if live else when, self._seen.get(message.node, 0))
         if isinstance(message, Health):
-            self._offer("health", message.node, self._now if live else when, checked.text)
+            self._offer("health", message.node, self.now if live else when, checked.text)
         elif isinstance(message, Record):
             if message.clock == "unsynced" and not replayed:
-                when = self._now - _WINDOW_AGE_S
+                when = self.now - _WINDOW_AGE_S
             self._offer("record", message.node, when, checked.text)
 
     def hear_imported(self, node: str, first: float, last: float, last_record: str | None) -> None:
         self._add(node)
         self._firsts[node] = min(first, self._firsts.get(node, first))
         if last_record:
-            self._offer("record", node, min(last, self._now), last_record)
+            self._offer("record", node, min(last, self.now), last_record)
 
     def hear_status(self, node: str, status: bytes, live: bool) -> None:
         if not status:  # how an operator clears a retired node's retained messages
@@ -71,7 +71,7 @@ class Latest:
         self._add(node)
         self._sql.execute("UPDATE nodes SET offline = ? WHERE node = ?", (status == b"offline", node))
         if live and status == b"online":
-            self._seen[node] = self._now
+            self._seen[node] = self.now
 
     def save(self) -> None:
         self._sql.executemany(

@@ -138,6 +138,8 @@ def calibrations(reader: Reader, selection: Selection) -> list[View]:
                 calibration_origin AS origin, calibration_time AS made
             FROM {reader.table("health", selection.nodes, since, last)}
             WHERE node IN {literals(selection.nodes)} AND t >= {since} AND t < {last}
+                -- Before its first window, a node does not know its calibration yet.
+                AND (origin IS NOT NULL OR latency_ms IS NOT NULL)
             QUALIFY (offset_db, origin, made)
                 IS DISTINCT FROM lag((offset_db, origin, made)) OVER (ORDER BY t))
         ORDER BY t LIMIT 100""",

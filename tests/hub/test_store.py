@@ -121,6 +121,15 @@ def test_a_crash_between_any_two_renames_neither_loses_nor_repeats(hub, monkeypa
         assert rolled_up(hub) == {"a": 2, "b": 2}
 
 
+def test_an_unsynchronised_clock_counts_if_it_agrees_with_the_hubs(hub):
+    now = datetime.now(timezone.utc)
+    sent = [record(n, clock="unsynced", start=now - timedelta(seconds=s)) for n, s in enumerate((900, 10))]
+    feed(hub, *sent)
+    figures = views.period(hub, views.select(hub, views.Query()))["figures"]
+    assert (figures["windows"], figures["unsynced"]) == (1, 1)
+    assert stored(hub) == as_sent(*sent)
+
+
 def test_another_zone_gets_its_own_roll_ups(hub):
     feed(hub, record(0))
     hub.store.empty_inbox()
@@ -234,6 +243,7 @@ def test_the_calibration_in_force_follows_the_period(hub):
     for minute, offset in enumerate(offsets):
         calibration = offset and Calibration(offset_db=offset, origin="calibrator", time=START)
         feed(hub, health(time=START + timedelta(minutes=minute), calibration=calibration))
+    feed(hub, health(time=START + timedelta(seconds=150), windows=0, latency_ms=None))  # a restart
     first = START.timestamp()
 
     def in_force(since, until):

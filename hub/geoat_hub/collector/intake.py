@@ -9,7 +9,7 @@ from paho.mqtt.client import topic_matches_sub
 from pydantic import ValidationError
 
 from geoat_edge.core.errors import GeoatError, InputError, first_problem
-from geoat_edge.core.messages import Alert
+from geoat_edge.core.messages import Alert, Record
 from geoat_edge.mqtt.connection import Incoming
 from geoat_hub import alerts, nodes
 from geoat_hub.collector.checking import KINDS, Checked, check, check_node
@@ -19,6 +19,7 @@ from geoat_hub.store.database import Sql
 
 log = logging.getLogger(__name__)
 
+CLOCK_AGREES_S = 30
 SET_ASIDE_KEPT, SET_ASIDE_BYTES = 10_000, 16_000
 
 
@@ -67,7 +68,7 @@ class Intake:
                 return
             latest.check_room(node)
         if checked:
-            row = (checked.kind, node, checked.time.date().isoformat(), checked.text)
+            row = (checked.kind, node, checked.time.date().isoformat(), _for_store(checked, latest.now))
             sql.execute("INSERT INTO inbox (kind, node, day, message) VALUES (?, ?, ?, ?)", row)
             latest.hear(checked, live=not incoming.retained)
             if isinstance(checked.message, Alert) and alerts.keep(sql, checked.message, checked.text):
@@ -82,6 +83,16 @@ class Intake:
             ):
                 with self._hub.database.writing():
                     take(self._hub, node, incoming)
+
+
+def _for_store(checked: Checked, now: float) -> str:
+    """Views leave out windows from an unsynchronised clock. One that ends as it arrives is on time anyway."""
+    record = checked.message
+    if isinstance(record, Record) and record.clock == "unsynced" and record.file is None:
+        late_s = now - checked.time.timestamp() - record.duration_s
+        if abs(late_s) <= CLOCK_AGREES_S:
+            return checked.text.replace('"clock":"unsynced"', '"clock":"hub"', 1)
+    return checked.text
 
 
 def _set_aside(sql: Sql, now: float, node: str, incoming: Incoming, error: Exception) -> None:

@@ -45,6 +45,8 @@ def feature(cells: Mapping[str, str]) -> str:
 
 
 def _plain(table: Table, name: str) -> str:
+    if name == "clock":
+        return "if(clock = 'hub', 'unsynced', clock)"  # as the node sent it
     is_time = table.columns[name] == "TIMESTAMPTZ"
     return f"strftime(make_timestamp(epoch_us({quoted(name)})), '%Y-%m-%dT%H:%M:%S.%gZ')" if is_time else name
 
