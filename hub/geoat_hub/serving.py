@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import gc
 import logging
 import signal
 import socket
@@ -49,6 +50,9 @@ def serve(settings: ServeSettings) -> None:
         received: list[int] = []
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda number, _: received.append(number))
+        # A batch is thousands of short-lived objects; to search them for cycles that often is wasted time.
+        gc.freeze()
+        gc.set_threshold(50_000)
         for thread in threads:
             thread.start()
         _announce(hub, listener.getsockname()[1])

@@ -1,22 +1,27 @@
 """What the pages and the exports ask of the store."""
 
+import logging
 import time
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from geoat_edge.analysis.calendar import DAY_S
-from geoat_edge.analysis.database import literals, rows
+from geoat_edge.analysis.calendar import DAY_S, HOUR_S
+from geoat_edge.analysis.database import literals, one, rows
 from geoat_edge.analysis.period import period as period_view
 from geoat_edge.analysis.routes import routes as routes_view
 from geoat_edge.analysis.selection import DEFAULT_LIMIT_DB, Selection
+from geoat_edge.analysis.strays import span_without_strays
 from geoat_edge.core.errors import UsageError
 from geoat_edge.core.messages import LevelUnit
 from geoat_edge.report.page import report_page
 from geoat_hub import alerts, nodes
 from geoat_hub.hub import Hub
+from geoat_hub.store.layout import day_of
 from geoat_hub.store.reading import Reader
 from geoat_hub.store.tables import WINDOWS
+
+log = logging.getLogger(__name__)
 
 LONGEST_VIEW_DAYS = 3 * 366
 MOST_ALERTS = 1000
@@ -92,11 +97,26 @@ def select_all(hub: Hub, query: Query, as_view: bool) -> Selection:
     if not as_view:
         return Selection(chosen, first, last)
     with hub.store.reading(None) as reader:
-        runs = Selection(chosen, first, last).rolled(reader, "runs", first // DAY_S * DAY_S, last)
-        [(since, until)] = reader.db.execute(f"SELECT min(t), max(until) FROM {runs}").fetchall()
-    if since is None and not (query.first and query.last):
-        raise UsageError("the hub has no records of those nodes and that period")
-    return _narrowed(hub, query, chosen, first if query.first else since, last if query.last else until)
+        hours = Selection(chosen, first, last).rolled(reader, "spans", first // HOUR_S * HOUR_S, last)
+        days = reader.db.execute(
+            f"""SELECT min(t), max(until), sum(windows) FROM {hours} WHERE NOT unsynced
+            GROUP BY floor(t / {DAY_S}) ORDER BY 1"""
+        ).fetchall()
+        if not days:
+            raise UsageError("the hub has no records of those nodes and that period")
+        since, until, strays = span_without_strays(
+            days, first if query.first else None, last if query.last else None
+        )
+        if not query.first:  # from the first window, and not from its hour
+            opening = Selection(chosen, since, since + HOUR_S).windows(reader)
+            since = one(reader.db, f"SELECT epoch_ms(min(start)) / 1000 FROM {opening}")
+    if strays:
+        log.warning(
+            "left out %s stray windows far from the others in time, as on %s; --from and --to take them in",
+            f"{sum(windows for *_, windows in strays):,}",
+            day_of(strays[0][0]),
+        )
+    return _narrowed(hub, query, chosen, since, until)
 
 
 def period(hub: Hub, selection: Selection) -> View:
@@ -130,7 +150,7 @@ def calibrations(reader: Reader, selection: Selection) -> list[View]:
     if len(selection.nodes) != 1:
         return []
     first, last = selection.first, selection.last
-    since = first - 120  # health comes each minute, and a period can be shorter
+    since = first - 360  # a steady node's health comes each five minutes, and a period can be shorter
     found = rows(
         reader.db,
         f"""SELECT node, t, offset_db, origin, strftime(made, '%Y-%m-%dT%H:%M:%S.%gZ') AS made FROM (

@@ -13,7 +13,7 @@ import pytest
 from starlette.testclient import TestClient
 
 from geoat_edge.core.messages import Tag
-from geoat_hub import nodes
+from geoat_hub import nodes, views
 from geoat_hub.transfer import exporting
 from geoat_hub.transfer.importing import import_files
 from geoat_hub.web.app import make_app
@@ -90,6 +90,13 @@ def test_places_parquet_and_the_report(hub, tmp_path):
     page = download(hub, "period", "html", title="<i>Sheet</i>").text
     assert "&lt;i&gt;Sheet" in page and "<b>Töölö" not in page
     assert {"pole-17", "-pole"} <= {view["node"] for view in content(page)["views"]}
+
+
+def test_one_record_from_2000_does_not_stretch_a_report(hub, caplog):
+    feed(hub, record(7, start=START.replace(year=2000)))
+    whole = views.select_all(hub, views.Query(), as_view=True)
+    assert (whole.first, whole.last) == (START.timestamp(), START.timestamp() + 30)
+    assert "left out 1 stray windows far from the others in time, as on 2000-01-02" in caplog.text
 
 
 def test_a_download_is_bounded(hub, monkeypatch):
