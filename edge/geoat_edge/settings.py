@@ -17,6 +17,7 @@ from geoat_edge.core.settings import (
     UserPath,
 )
 from geoat_edge.core.zones import ZoneName
+from geoat_edge.fleet.settings import FleetSettings
 from geoat_edge.maps.settings import MapSettings
 from geoat_edge.model.settings import ModelSettings
 from geoat_edge.mqtt.settings import PublishSettings
@@ -146,7 +147,7 @@ class PipelineSettings(
         return self.position and Position(lat=self.position[0], lon=self.position[1], source="fixed")
 
 
-class RunSettings(MetricsSettings, PipelineSettings, GpsSettings, MicrophoneSettings):
+class RunSettings(MetricsSettings, PipelineSettings, FleetSettings, GpsSettings, MicrophoneSettings):
     pass
 
 

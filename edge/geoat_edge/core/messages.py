@@ -176,6 +176,17 @@ class Privacy(Message):
     coarsen: float | None = Field(description="The width of a position's cell, in metres.")
 
 
+class Orders(Message):
+    """How far the node has followed its hub."""
+
+    key: str = Field(description="The id of the hub's key that the node trusts.")
+    received: int | None = Field(default=None, description="The serial of the newest genuine order.")
+    in_force: int | None = Field(default=None, description="That of the newest which it has carried out.")
+    refused: str | None = Field(default=None, exclude_if=_absent, description="Why the newest is not.")
+    map: str | None = Field(default=None, exclude_if=_absent, description="The ordered map that is in use.")
+    pinned: bool | None = Field(default=None, exclude_if=_absent, description="Its config names a model.")
+
+
 class Health(Versioned):
     """How the node is doing. Counts start with the process."""
 
@@ -205,3 +216,4 @@ class Health(Versioned):
     privacy: Privacy | None = None
     config_digest: str | None = Field(default=None, description="Equal on nodes that are set up alike.")
     alerts: list[str] = Field(default=[], description="The rules that hold now.")
+    orders: Orders | None = Field(default=None, exclude_if=_absent, description="Only with a fleet key.")

@@ -7,6 +7,7 @@ from collections import deque
 from dataclasses import dataclass, field
 from datetime import datetime
 from importlib.metadata import version
+from typing import TYPE_CHECKING
 
 from geoat_edge.alerts.tracker import AlertTracker
 from geoat_edge.core.faults import FaultRegister
@@ -21,6 +22,9 @@ from geoat_edge.settings import RunSettings
 from geoat_edge.sinks.broker import BrokerSink
 from geoat_edge.sources.source import LiveSource
 
+if TYPE_CHECKING:
+    from geoat_edge.fleet.follower import Follower
+
 VERSION = version("geoat")
 # The digest leaves out what is one node's own, and what would let someone guess a position or password.
 _NOT_DIGESTED = {
@@ -33,7 +37,7 @@ _NOT_DIGESTED = {
     "mqtt_client_id",
     "rules",
 }
-_NOT_DIGESTED |= {"state_dir", "mqtt_cert", "mqtt_key", "mqtt_password_file"}
+_NOT_DIGESTED |= {"state_dir", "mqtt_cert", "mqtt_key", "mqtt_password_file", "fleet_key"}
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,7 @@ class Parts:
     model: LiveModel
     broker: BrokerSink | None
     faults: FaultRegister
+    follower: "Follower | None" = None
 
     def utc(self, instant: float) -> tuple[datetime, Clock]:
         return utc_at(instant, self.gps.utc_offset() if self.gps else None)
@@ -111,4 +116,5 @@ class Vitals:
             privacy=Privacy(withhold=list(self.settings.withhold), coarsen=self.settings.coarsen),
             config_digest=self.digest(),
             alerts=self.alerts.holding(),
+            orders=parts.follower.status() if parts.follower else None,
         )

@@ -3,7 +3,7 @@
 import logging
 import secrets
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from geoat_edge.alerts.rules import read_rules
@@ -13,7 +13,9 @@ from geoat_edge.daemon.health import Parts, Vitals
 from geoat_edge.daemon.memory import CrashMemory
 from geoat_edge.daemon.rule_file import RuleFile
 from geoat_edge.daemon.service import notify
+from geoat_edge.model.tagger import Tagger
 from geoat_edge.pipeline import Occasion, Pipeline, make_record, shown_thresholds
+from geoat_edge.privacy import shown_labels
 from geoat_edge.settings import RunSettings
 from geoat_edge.sinks.sink import Sink
 from geoat_edge.sources.source import Window
@@ -31,10 +33,12 @@ log = logging.getLogger(__name__)
 class Node:
     def __init__(self, settings: RunSettings, parts: Parts, sinks: Sequence[Sink]) -> None:
         tagger = parts.model.tagger()
-        self._parts, self._own_settings, self._wanted = parts, settings, settings
+        self._parts, self._own_settings, self._wanted = parts, settings, (settings, list[str]())
         self._pipeline = Pipeline(settings, sinks, parts.faults)
         self._rule_file = RuleFile(parts.faults)
         self.vitals = Vitals(settings, parts, tagger, self._pipeline.alerts)
+        if parts.follower:
+            parts.follower.start(self.change, lambda: self.vitals.tagger.bundle)
         self._take_up_changes()
         CrashMemory(settings, parts.faults).serve(self._pipeline)
         self._run_id = secrets.token_hex(6)
@@ -43,16 +47,18 @@ class Node:
         self._next_health = 0.0
         log.info("%s tags with %s on %s", settings.node, tagger.id, tagger.backend.name)
 
-    def change(self, changes: Mapping[str, Any]) -> None:
+    def change(self, changes: Mapping[str, Any], optional: Collection[str] = ()) -> None:
         """Lays `Changeable` settings over the node's own, in place of earlier changes, between two windows.
 
         For any thread. Raises UsageError, and changes nothing, if they do not fit the model or the rules.
+        They may also name `optional` classes, which count whenever the model has them.
         """
-        settings = self._own_settings.changed(changes)
-        labels = shown_thresholds(self.vitals.tagger.bundle.manifest, settings)
+        settings, tagger = self._own_settings.changed(changes), self.vitals.tagger
+        optional = shown_labels(list(optional), self._own_settings.withhold)
+        labels = shown_thresholds(tagger.bundle.manifest, _fitted(settings, optional, tagger))
         if "rules" in changes:  # the node's own rules give way to a class that is now withheld
-            read_rules(settings, labels)
-        self._wanted = settings
+            read_rules(settings, list(dict.fromkeys([*labels, *optional])))
+        self._wanted = settings, optional
 
     def step(self) -> None:
         """Waits a moment for a window and tags it, then reports on the node."""
@@ -93,12 +99,15 @@ class Node:
         parts.source.review(record)
 
     def _take_up_changes(self) -> None:
-        settings, tagger, fault = self._wanted, self._parts.model.tagger(), None
+        wanted, tagger, fault = self._wanted, self._parts.model.tagger(), None
         try:
+            settings = _fitted(*wanted, tagger)
             thresholds = shown_thresholds(tagger.bundle.manifest, settings)
         except UsageError as error:  # one that lacks a withheld class may publish it under another name
             fault = f"{tagger.id} is not used, and would stop the next start; roll it back, or mend {error}"
             tagger = self.vitals.tagger
+            # A change may have been checked against the model before this one.
+            settings = _fitted(wanted[0], [*wanted[0].threshold, *wanted[0].withhold], tagger)
             thresholds = shown_thresholds(tagger.bundle.manifest, settings)
         self._parts.faults.set("model.refused", fault)
         self._rule_file.look(settings, thresholds)
@@ -119,9 +128,19 @@ class Node:
         state = (
             (status, {fault.code for fault in faults}, broker and broker.connected),
             (self.vitals.settings, self._rule_file.rules, source.input, source.calibration),
+            self._parts.follower and self._parts.follower.status(),
         )
         if state != self._reported or time.monotonic() >= self._next_health:
             self._reported, self._next_health = state, time.monotonic() + HEALTH_EVERY_S
             health = self.vitals.health()
             for sink in self._pipeline.sinks:
                 sink.take_health(health)
+
+
+def _fitted(settings: RunSettings, optional: list[str], tagger: Tagger) -> RunSettings:
+    """Without the optional classes that this model lacks."""
+    if not (lacking := shown_labels(optional, tagger.bundle.manifest.labels)):
+        return settings
+    threshold = {name: settings.threshold[name] for name in shown_labels(list(settings.threshold), lacking)}
+    withhold = tuple(shown_labels(settings.withhold, lacking))
+    return settings.model_copy(update={"threshold": threshold, "withhold": withhold})

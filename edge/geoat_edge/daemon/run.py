@@ -45,6 +45,11 @@ def _start(settings: RunSettings, stack: contextlib.ExitStack) -> Node:
         read_rules(settings, labels)
     broker = enter(BrokerSink(settings, faults)) if settings.mqtt else None
     sinks: list[Sink] = [broker, *map(enter, broker_sinks(settings, faults, broker))] if broker else []
+    follower = None
+    if broker and settings.fleet_key:
+        from geoat_edge.fleet.follower import Follower
+
+        follower = enter(Follower(settings, faults, broker.client, surroundings, unattended=is_service()))
     source = enter(open_source(settings, faults))
     if sys.stdout.isatty():
         from geoat_edge.sinks.meter import LevelMeter
@@ -57,7 +62,7 @@ def _start(settings: RunSettings, stack: contextlib.ExitStack) -> Node:
         from geoat_edge.daemon.metrics import Metrics
 
         sinks.append(metrics := Metrics())
-    node = Node(settings, Parts(source, gps, surroundings, model, broker, faults), sinks)
+    node = Node(settings, Parts(source, gps, surroundings, model, broker, faults, follower), sinks)
     if settings.metrics:
         enter(metrics.serve(*settings.metrics, node.vitals.health))
     return node

@@ -30,8 +30,12 @@ class PublicKey(BaseModel):
     encryption: Hex32
 
     @property
+    def raw(self) -> bytes:
+        return bytes.fromhex(self.signing + self.encryption)
+
+    @property
     def id(self) -> str:
-        return hashlib.sha256(bytes.fromhex(self.signing + self.encryption)).hexdigest()[:16]
+        return hashlib.sha256(self.raw).hexdigest()[:16]
 
     def recipient(self) -> X25519PublicKey:
         """What only the hub may read is encrypted to this."""

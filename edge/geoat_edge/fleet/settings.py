@@ -4,11 +4,11 @@ from typing import Annotated
 
 from pydantic import Field, model_validator
 
-from geoat_edge.core.settings import Shown, UserPath
-from geoat_edge.mqtt.settings import PublishSettings
+from geoat_edge.core.settings import Shown, StateSettings, UserPath
+from geoat_edge.mqtt.settings import BrokerSettings
 
 
-class FleetSettings(PublishSettings):
+class FleetSettings(BrokerSettings, StateSettings):
     fleet_key: Annotated[UserPath | None, Shown("FILE")] = Field(
         default=None, description="Obey the hub whose `geoat-hub key` this file holds.  [default: nobody]"
     )

@@ -35,6 +35,8 @@ class BackgroundSurroundings(Surroundings):
         self._last_point: Point | None = None
         self._reader: threading.Thread | None = None
         self._answered: tuple[Point, SquareRule, Place] | None = None
+        self._own_settings = settings
+        self._ordered_map: Path | None = None
         # `--overpass off` says that the user means to go without.
         self._lacks_source = not (settings.map or settings.overpass)
         self._faults.set("map.missing", NO_MAP if self._lacks_source else None)
@@ -47,7 +49,12 @@ class BackgroundSurroundings(Surroundings):
             else:
                 self._file.pack.close()
 
+    def use_map(self, path: Path | None) -> None:
+        """A pack that stands in for --map and --overpass from the next window, or none. For any thread."""
+        self._ordered_map = path
+
     def at(self, position: Position | None, rule: SquareRule) -> Place:
+        self._follow_order()
         place = super().at(position, rule)
         if self._lacks_source and position:  # tiles of earlier runs serve until they expire
             self._faults.set("map.missing", None if place.state == "fresh" else NO_MAP)
@@ -77,6 +84,18 @@ class BackgroundSurroundings(Surroundings):
             if place.pairs and last_rule == rule and distance_m(last_point, point) <= _MOVING_M:
                 return Place(place.pairs, "stale")
         return nowhere(_HANGING)
+
+    def _follow_order(self) -> None:
+        own, ordered = self._own_settings, self._ordered_map
+        if (path := ordered or own.map) == self._settings.map or self._disk_hangs():
+            return
+        # Or a small map from afar would send the node to Overpass with its position.
+        self._may_fetch = not ordered
+        self._settings = own.model_copy(update={"map": path})
+        self._file = MapFile(path, own, wait_s=PATIENCE_S) if path else None
+        self._lacks_source = not (path or own.overpass)
+        self._faults.set("map.missing", NO_MAP if self._lacks_source else None)
+        self._faults.set("map.file", self._file.fault if self._file else None)
 
     def _disk_hangs(self) -> bool:
         return self._reader is not None and self._reader.is_alive()

@@ -24,7 +24,7 @@ _RULES = 2  # goes up when the same extract would give another pack
 class MapFile:
     """The daemon's map, which follows the file when that is replaced."""
 
-    def __init__(self, path: Path, settings: StateSettings) -> None:
+    def __init__(self, path: Path, settings: StateSettings, wait_s: float | None = None) -> None:
         """It starts without `pack` if the conversion takes long, or with `fault` if that fails."""
         self._path = path
         self._settings = settings
@@ -33,7 +33,7 @@ class MapFile:
         self.pack: Pack | None = None
         self.fault: str | None = None
         self._opening = self._open_in_background()
-        self._opening.join(START_WAIT_S)
+        self._opening.join(wait_s or START_WAIT_S)
 
     def follow(self) -> None:
         """Returns at once. The old map stays in use until the new one is ready, or if that is broken."""

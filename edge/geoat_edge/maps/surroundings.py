@@ -48,6 +48,7 @@ class Surroundings:
         self._faults = faults or FaultRegister()
         self._cache = TileCache(settings, self._faults)
         self._fetcher: BackgroundFetcher | WaitingFetcher | None = None
+        self._may_fetch = True
         self._pack: Pack | None = None
         self._last_reason: str | None = None
         # The pairs are worked out again only when the position or a tile has changed.
@@ -85,7 +86,7 @@ class Surroundings:
         parts = cells_under(square(*point, rule.side_m))
         if self._settings.map:
             place = self._from_map(point, parts, rule)
-            if place.pairs or not self._fetcher:
+            if place.pairs or not (self._fetcher and self._may_fetch):
                 return place
         if self._fetcher:
             self._fetcher.request([*parts, *self._cells_ahead(point, rule)])
