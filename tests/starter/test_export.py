@@ -19,7 +19,7 @@ from geoat_edge.model.known_inputs import extreme_sounds
 from geoat_edge.model.logmel import LogMel
 from geoat_export.lowering import write_with_gpu_rounding
 from geoat_train.starter.classes import OwnClass, read_classes
-from geoat_train.starter.clips import open_rows
+from geoat_train.starter.open_data import fit_rows
 from geoat_train.starter.text import TextEncoder
 from tests.support.processes import assert_one_line_error, edge, free_port, json_lines, run_program
 from tests.support.shared import REPOSITORY, shared
@@ -72,7 +72,7 @@ def test_int8_is_right_without_vnni(starter):
     assert result.stdout == "cpu-int8\n", result.stderr
 
 
-def test_added_classes_are_heard_and_leave_the_others_alone(tmp_path):
+def test_added_classes_are_heard_and_leave_the_others_alone(starter, tmp_path):
     soundfile.write(tmp_path / "example.wav", beeps(1000, 0.8), 16000)
     soundfile.write(tmp_path / "later.wav", beeps(1100, 0.9), 16000)
     (tmp_path / "classes.toml").write_text(
@@ -90,6 +90,9 @@ def test_added_classes_are_heard_and_leave_the_others_alone(tmp_path):
     own = json_lines(edge(*replay, "--model", tmp_path / "own"))
     added = [{tag["label"] for tag in record["tags"]} & {"Beeper", "Gate 7", "Chainsaw"} for record in own]
     assert added == [{"Beeper", "Gate 7"}, set(), set(), set()]
+    files = [open_bundle(folder).manifest.files for folder in (tmp_path / "own", starter.folder)]
+    assert files[0]["encoder-int8.bin"] == files[1]["encoder-int8.bin"]
+    assert (tmp_path / "own/int8.onnx").stat().st_size < 3_000_000
     for before, after in zip(json_lines(edge(*replay)), own, strict=True):
         assert {label: after["scores"][label] for label in before["scores"]} == pytest.approx(
             before["scores"], abs=1e-3
@@ -97,7 +100,7 @@ def test_added_classes_are_heard_and_leave_the_others_alone(tmp_path):
 
 
 def test_examples_teach_a_class_whose_name_says_nothing(tmp_path):
-    rows = [row for row in open_rows(shared("sounds/clips.tsv")) if row["original"] == "chainsaw"]
+    rows = [row for row in fit_rows(shared("sounds").parent)[0] if row["original"] == "chainsaw"]
     saws = list({row["group"]: str(shared(f"sounds/{row['file']}")) for row in rows}.values())
     (tmp_path / "classes.toml").write_text(f'["Site 2"]\nexamples = {json.dumps(saws[:3])}')
     made = run_program(
@@ -162,6 +165,7 @@ def test_examples_are_found_from_the_file_or_from_home(tmp_path):
         ("a.txt", b"\n".join(b"sound %d" % number for number in range(201)), "names 201 classes"),
         ("a.txt", b"x" * 1_000_001, "larger than"),
         ("a.txt", b"dog", "one of the starter's classes"),
+        ("a.txt", b"motorcycle", "one of the starter's classes"),
         ("a.txt", b"drill\nDrill", "twice"),
         ("a.txt", b"drill, saw", "one name a line"),
         ("a.txt", b"=drill", "cannot be a class's name"),

@@ -3,15 +3,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from geoat_edge.core.labels import LABELS
+from geoat_edge.core.labels import BUILT_IN_LABELS
 from geoat_edge.maps.osm_pairs import OSM_KEYS, key_of
 from geoat_edge.model.starter.prior import prior_table
 
-TABLE = prior_table(LABELS)
+TABLE = prior_table(BUILT_IN_LABELS)
 
 
 def shifts(*tags):
-    return dict(zip(LABELS, TABLE.vector(tags), strict=True))
+    return dict(zip(BUILT_IN_LABELS, TABLE.vector(tags), strict=True))
 
 
 @given(st.sets(st.sampled_from(TABLE.pairs)))

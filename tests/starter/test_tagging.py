@@ -1,12 +1,14 @@
 """What the starter says of real and made-up sound."""
 
+import csv
+
 import numpy as np
 import pytest
 import soundfile
 import soxr
 
 from geoat_edge.audio.sound_files import describe, read_clip, read_windows
-from geoat_edge.core.labels import LABELS
+from geoat_edge.core.labels import BUILT_IN_LABELS, ROAD_VEHICLES
 from tests.support.processes import edge, json_lines
 from tests.support.shared import REPOSITORY, shared
 
@@ -43,7 +45,12 @@ NOT_EVENTS = {
     "50 Hz": 0.1 * hum(50, [1]),
     "50 Hz hum": 0.05 * hum(50, range(1, 8)) + 1e-4 * WHITE,
     "60 Hz buzz": 0.05 * hum(60, range(1, 40, 2)) + 1e-3 * WHITE,
+    "a DC offset that settles": 0.3 * np.exp(-TIME / 0.5) + 1e-4 * WHITE,
+    "a DC offset that settles at once": -0.8 * np.exp(-TIME / 0.03) + 1e-3 * WHITE,
+    "a DC offset that settles in silence": 0.1 * np.exp(-TIME / 2),
+    "a DC offset that appears": 0.2 * (TIME > 4) + 3e-4 * WHITE,
 }
+TRAFFIC_OR_VOICE = {"Road traffic", *ROAD_VEHICLES, "Speech", "Shout or scream", "Laughter"}
 
 
 def labels(record):
@@ -57,8 +64,8 @@ def tags(starter):
     }
 
 
-def test_it_has_the_papers_classes(starter):
-    assert starter.manifest.labels == list(LABELS)
+def test_it_has_the_papers_classes_and_the_streets(starter):
+    assert starter.manifest.labels == list(BUILT_IN_LABELS)
 
 
 def test_the_example_is_a_siren_a_bell_and_birds():
@@ -85,6 +92,52 @@ def test_a_recording_gives_its_class_at_any_rate(name, score, tags):
     assert RECORDINGS[name] in tags(scores)
     for other in (16000, 44100):
         assert score(soxr.resample(samples, rate, other), other) == pytest.approx(scores, abs=0.08)
+
+
+@pytest.mark.parametrize("seconds", [0.05, 0.2, 0.5, 1])
+def test_a_moment_of_noise_gets_no_tag(seconds, score, tags):
+    for name in ("white hiss", "pink hiss", "brown hiss", "50 Hz hum", "60 Hz buzz"):
+        assert not tags(score(NOT_EVENTS[name][: int(seconds * RATE)], RATE)), name
+
+
+@pytest.mark.parametrize("seconds", [0.1, 0.3, 1])
+def test_a_moment_of_the_example_gets_no_tag_but_its_own(seconds, score, tags):
+    recording = describe(EXAMPLE)
+    for window, label in zip(read_windows(recording), ("Siren", "Bell", "Bird sounds"), strict=True):
+        assert tags(score(window[3 * recording.rate :][: int(seconds * recording.rate)], recording.rate)) <= {
+            label
+        }
+
+
+def test_the_example_is_heard_at_8_khz(score, tags):
+    recording = describe(EXAMPLE)
+    for window, label in zip(read_windows(recording), ("Siren", "Bell"), strict=False):
+        assert label in tags(score(soxr.resample(window, recording.rate, 8000), 8000))
+
+
+def test_a_beeper_under_a_roar_is_an_alarm(score, tags):
+    beeps = np.sin(2 * np.pi * 1150 * TIME) * (TIME % 0.9 < 0.45)
+    assert "Alarm" in tags(score(0.05 * coloured(0.8) + 0.01 * beeps, RATE))
+
+
+def test_a_vehicle_is_also_road_traffic(score):
+    scores = score(WHITE, RATE)
+    assert scores["Road traffic"] >= max(scores[label] for label in ROAD_VEHICLES)
+
+
+def test_passing_cars_in_another_city_are_road_traffic():
+    with shared("streets/clips.tsv").open(encoding="utf-8") as table:
+        rows = [row for row in csv.DictReader(table, delimiter="\t") if row["set"] == "urbansas"]
+    cars = [shared("streets") / row["file"] for row in rows if "car" in row["labels"]]
+    records = json_lines(edge("replay", *cars, "--jobs", 1))
+    assert sum("Road traffic" in labels(record) for record in records) >= 0.85 * len(cars)
+
+
+@pytest.mark.parametrize("name", RECORDINGS)
+def test_nature_is_no_traffic_and_no_voice(name, score, tags):
+    recording = describe(shared(f"recordings/{name}.opus"))
+    for window in read_windows(recording):
+        assert not tags(score(window, recording.rate)) & TRAFFIC_OR_VOICE
 
 
 def test_no_alarm_in_ordinary_places(score, tags):

@@ -15,8 +15,9 @@ from geoat_train.backbones.ast import Ast
 from geoat_train.backbones.cnn14 import MSCLAP_FILE, MsProjection
 from geoat_train.backbones.weights import fill, find_file, read_config, read_weights, renamed
 from geoat_train.data.labels import folded
-from geoat_train.fitting import Workshop
-from geoat_train.text import load_text_model, load_tokenizer, quiet_transformers
+from geoat_train.encoders import Encoders
+from geoat_train.starter.text import TextEncoder
+from geoat_train.text import load_tokenizer, quiet_transformers
 
 log = logging.getLogger(__name__)
 
@@ -24,19 +25,19 @@ PROMPT = "This is a sound of {}."
 _CLASSES = {folded(label): list(classes) for label, classes in AUDIOSET_CLASSES.items()}
 
 
-def zero_shot_scores(workshop: Workshop, backbone: str, labels: Sequence[str]) -> np.ndarray | None:
-    """(the workshop's clips, labels); None if AudioSet has no classes for some label."""
+def zero_shot_scores(encoders: Encoders, backbone: str, labels: Sequence[str]) -> np.ndarray | None:
+    """(the encoders's clips, labels); None if AudioSet has no classes for some label."""
     members = [COARSE_GROUPS.get(label, (label,)) for label in labels]  # a group takes its best member
     names = list(dict.fromkeys(name for group in members for name in group))
     if backbone in ("clap", "msclap"):
-        scores = _similarities(workshop, backbone, names)
+        scores = _similarities(encoders, backbone, names)
     elif unmapped := [name for name in names if folded(name) not in _CLASSES]:
         log.warning(
             f"no zero-shot figure for {backbone}: no AudioSet class is mapped to {', '.join(unmapped)}"
         )
         return None
     else:
-        heard = audioset_scores(workshop, backbone)
+        heard = audioset_scores(encoders, backbone)
         scores = np.column_stack([heard[:, _CLASSES[folded(name)]].max(axis=1) for name in names])
     return np.column_stack([scores[:, list(map(names.index, group))].max(axis=1) for group in members])
 
@@ -53,37 +54,33 @@ class AstPooler(nn.Module):
 
 
 @torch.no_grad()
-def audioset_scores(workshop: Workshop, name: str) -> np.ndarray:
-    backbone, architecture = workshop.pretrained(name)
+def audioset_scores(encoders: Encoders, name: str) -> np.ndarray:
+    backbone, architecture = encoders.pretrained(name)
     head = nn.Sequential(nn.Identity(), nn.Linear(backbone.width, CLASS_COUNT))
     rules = {r"^classifier\.layernorm": "0", r"^(classifier\.dense|fc_audioset)": "1"}
     if isinstance(backbone, Ast):
         head[0] = nn.LayerNorm(backbone.width, architecture["eps"])
-    fill(head, renamed(read_published(name, workshop.weights.get(name))[1], rules), workshop.source(name))
+    fill(head, renamed(read_published(name, encoders.weights.get(name))[1], rules), encoders.source(name))
     sounds = (
-        workshop.embed(AstPooler(backbone), name) if isinstance(backbone, Ast) else workshop.embeddings(name)
+        encoders.embed(AstPooler(backbone), name) if isinstance(backbone, Ast) else encoders.embeddings(name)
     )
-    return head(torch.from_numpy(sounds(workshop.clips))).double().sigmoid().numpy()
+    return head(torch.from_numpy(sounds(encoders.clips))).double().sigmoid().numpy()
 
 
-def _similarities(workshop: Workshop, name: str, labels: list[str]) -> np.ndarray:
+def _similarities(encoders: Encoders, name: str, labels: list[str]) -> np.ndarray:
     prompts = [PROMPT.format(label.lower().replace("/", " or ")) for label in labels]
-    source = workshop.source(name)
+    source = encoders.source(name)
     texts = (
         clap_texts(prompts, source)
         if name == "clap"
-        else msclap_texts(prompts, source, workshop.settings.bert)
+        else msclap_texts(prompts, source, encoders.settings.bert)
     )
-    sounds = torch.from_numpy(workshop.embeddings(name)(workshop.clips))
+    sounds = torch.from_numpy(encoders.embeddings(name)(encoders.clips))
     return (functional.normalize(sounds) @ functional.normalize(texts).T).numpy()
 
 
-@torch.no_grad()
 def clap_texts(prompts: list[str], source: str) -> Tensor:
-    tokens = load_tokenizer(source)(prompts, padding=True, return_tensors="pt")
-    model = load_text_model("ClapModel", source)
-    pooled = model.text_model(tokens["input_ids"], attention_mask=tokens["attention_mask"]).pooler_output
-    return model.text_projection(pooled)
+    return torch.from_numpy(TextEncoder(source).verbatim(prompts))
 
 
 @torch.no_grad()

@@ -22,6 +22,7 @@ def starter(
     ] = None,
 ) -> None:
     """Write the starter model as a bundle for CPUs and GPUs, to copy to nodes."""
+    from geoat_edge.model.starter.adapters import Adapters
     from geoat_edge.model.starter.build import build_starter
     from geoat_edge.model.starter.cache import encoder_weights
     from geoat_edge.model.starter.head import Head
@@ -30,11 +31,11 @@ def starter(
 
     added = read_classes(classes) if classes else {}
     with bundle_destination(out) as folder:
-        head, weights = Head.load(), encoder_weights()
+        weights, adapters, head = encoder_weights(), Adapters.load(), Head.load()
         if added:
             with needing_the_export_extra():
                 from geoat_train.starter.adding import with_classes
 
-            head = with_classes(head, weights, added)
-        bundle = build_starter(weights, head, folder, ("int8", "fp16"))
+            head = with_classes(weights, adapters, head, added)
+        bundle = build_starter(weights, adapters, head, folder, ("int8", "fp16"))
     log.info("wrote %s, with %d classes, to %s", bundle.id, len(head.thresholds), out)

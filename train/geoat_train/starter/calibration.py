@@ -1,41 +1,52 @@
-"""Turning fitted logits into chances, and choosing thresholds for a sensor that runs all day."""
-
-from collections.abc import Sequence
+"""Shifting a fitted head's logits to suit real streets, and a sensor that runs all day."""
 
 import numpy as np
 
-from geoat_edge.core.labels import LABELS
-from geoat_edge.model.starter.head import Head
-from geoat_edge.model.starter.weights import Weights
-from geoat_train.starter.clips import Clip
+from geoat_edge.core.labels import BUILT_IN_LABELS
+from geoat_train.data.clips import UNSURE
+from geoat_train.starter.sounds import COLUMNS, MAY_INCLUDE
 
-# A fit is too sure of itself. These were chosen on scenes of held-out recordings, and of left-out classes.
-SCALE, SHIFT, TEXT_ONLY_SHIFT = 0.52, -1.4, -0.8
-THRESHOLD, ALARM_THRESHOLD = 0.5, 0.6
-ALARMS = ("Siren", "Explosion", "Shout or scream")
-# A class without clips may pass its threshold on at most this share of scenes that do not hold it.
-FALSE_TAG_SHARE = 0.005
+THRESHOLD, URGENT_THRESHOLD = 0.5, 0.6
+URGENT = ("Siren", "Explosion", "Shout or scream")
+THRESHOLDS = {label: URGENT_THRESHOLD if label in URGENT else THRESHOLD for label in BUILT_IN_LABELS}
+# An urgent class, or one without sounds, may be tagged on at most this share of scenes that do not hold it.
+FALSE_TAG_SHARE = 0.003
+# These two were chosen on clips that no fit may use. A fit is too sure of itself; and real drills score lower
+# than the synthesised ones that it knows.
+SCALE = 0.75
+UNFAMILIAR = np.array([1.0 if label == "Construction" else 0 for label in BUILT_IN_LABELS])
+_FEWEST_CLIPS = 5
+# A rare class is tagged a little before its chance reaches a half, or most of its sounds would be missed.
+_LEAN = 0.25
+_SHIFTS = np.linspace(-3, 3, 121)
 
 
-def calibrated(
-    arrays: Weights, logits: np.ndarray, scenes: Sequence[Sequence[Clip]], fitted: set[str]
-) -> Head:
-    """`logits` are those that `arrays` give for `scenes`. `fitted` are the labels that have clips."""
-    thresholds = {label: ALARM_THRESHOLD if label in ALARMS else THRESHOLD for label in LABELS}
-    shifts = np.full(len(LABELS), SHIFT)
-    for column, (label, threshold) in enumerate(thresholds.items()):
-        if label not in fitted:
-            absent = [all(label not in clip.unsure for clip in clips) for clips in scenes]
-            rare = SCALE * np.quantile(logits[absent, column], 1 - FALSE_TAG_SHARE)
-            shifts[column] = min(TEXT_ONLY_SHIFT, np.log(threshold / (1 - threshold)) - rare)
-    changed = {
-        "mix": SCALE * arrays["mix"],
-        "bias": SCALE * arrays["bias"] + shifts,
-        "text_bias": np.asarray(SCALE * arrays["text_bias"]),  # for added classes
-    }
-    provenance = {
-        "fitted_on": "CC0 and CC BY clips, credited in geoat's credits.tsv, and synthesised sound",
-        "from_text_alone": [label for label in LABELS if label not in fitted],
-        "place_prior": "model-written rules, not learned",
-    }
-    return Head(thresholds, provenance, arrays | changed)
+def street_shifts(logits: np.ndarray, targets: np.ndarray, fitted: np.ndarray) -> np.ndarray:
+    """One shift for each class that the recordings are labelled with, shared by what it may include.
+
+    Real sounds are fainter than mixed ones, and some are far commoner. Each shift has a prior of N(0, 1).
+    """
+    shifts = np.zeros(len(BUILT_IN_LABELS))
+    # Groups come first, so that a member with clips of its own has the last word.
+    for name in sorted(COLUMNS, key=lambda name: name not in MAY_INCLUDE):
+        family = np.isin(BUILT_IN_LABELS, [name, *MAY_INCLUDE.get(name, ())])
+        present = targets[:, COLUMNS.index(name)] == 1
+        counted = present | (targets[:, : len(family)][:, family] != UNSURE).all(axis=1)
+        members = family & fitted
+        if members.any() and min(present.sum(), (counted & ~present).sum()) >= _FEWEST_CLIPS:
+            shifted = logits[counted][:, members].max(axis=1) + _SHIFTS[:, None]
+            losses = np.logaddexp(0, np.where(present[counted], -shifted, shifted)).sum(axis=1)
+            rarity = max(0, np.log(counted.sum() / present.sum() - 1))
+            shifts[members] = _SHIFTS[(losses + _SHIFTS**2 / 2).argmin()] + _LEAN * rarity
+    return shifts
+
+
+def false_tag_limits(logits: np.ndarray, targets: np.ndarray, fitted: np.ndarray) -> np.ndarray:
+    """The highest shift that each label may get."""
+    limits = np.full(len(BUILT_IN_LABELS), np.inf)
+    for column, (label, threshold) in enumerate(THRESHOLDS.items()):
+        absent = targets[:, column] == 0
+        if absent.any() and (label in URGENT or not fitted[column]):
+            rare = np.quantile(logits[absent, column], 1 - FALSE_TAG_SHARE)
+            limits[column] = np.log(threshold / (1 - threshold)) - rare
+    return limits

@@ -9,7 +9,7 @@ import tomli
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError, field_validator
 
 from geoat_edge.core.errors import InputError, first_problem
-from geoat_edge.core.labels import LABELS
+from geoat_edge.core.labels import BUILT_IN_LABELS
 
 MOST_CLASSES, MOST_EACH, LONGEST_NAME, MOST_BYTES = 200, 50, 64, 1_000_000
 # Records and reports list labels, and topics and spreadsheets quote them.
@@ -83,7 +83,7 @@ def _tidied(name: str) -> str:
 
 
 def _check_names(path: Path, names: Iterable[str]) -> None:
-    taken = dict.fromkeys((label.casefold() for label in LABELS), "is one of the starter's classes already")
+    taken = {label.casefold(): "is one of the starter's classes already" for label in BUILT_IN_LABELS}
     for name in names:
         plain = all(unicodedata.category(sign)[0] in "LMN" or sign in _NAME_MARKS for sign in name)
         if not (plain and name[:1].isalnum() and len(name) <= LONGEST_NAME):

@@ -8,14 +8,15 @@ import numpy as np
 import onnx
 import onnxruntime
 
+from geoat_edge.core.messages import WINDOW_S
 from geoat_edge.model.bundle import LOGMEL
 from geoat_edge.model.logmel import LogMel
 from geoat_edge.model.quantise import to_int8
-from geoat_edge.model.starter.encoder import BLOCKS, early_stages, last_stage
+from geoat_edge.model.starter.encoder import BLOCKS, early_stages, last_stage, project
 from geoat_edge.model.starter.graph import Graph
 from geoat_edge.model.starter.hearing import BANDWIDTH_HZ, FRONT_END, HEARD_MELS, level_out
 from geoat_edge.model.starter.weights import Weights
-from geoat_train.starter.clips import RATE
+from geoat_train.starter.sounds import RATE, Sound, counting
 
 Listener = Callable[[np.ndarray], list[np.ndarray]]
 
@@ -47,6 +48,19 @@ def listener(tap: Callable[[Graph, str], Sequence[str]], mels: int = HEARD_MELS)
         return session.run(outputs, {LOGMEL: frames[None]})
 
     return listen
+
+
+def hear_alone(weights: Weights, sounds: Sequence[Sound]) -> np.ndarray:
+    """Each sound's vector, from the whole of CLAP."""
+
+    def whole(graph: Graph, x: str) -> list[str]:
+        tokens = last_stage(graph, weights, early_stages(graph, weights, x, FRONT_END.mels))
+        with graph.full_precision():
+            return [project(graph, weights, graph.op("ReduceMean", tokens, [0]))]
+
+    listen = listener(whole, FRONT_END.mels)
+    repeated = (np.resize(sound.samples, WINDOW_S * RATE) for sound in counting(sounds, "Hearing each sound"))
+    return np.vstack([listen(samples)[0] for samples in repeated])
 
 
 def choose_cuts(weights: Weights, sounds: Sequence[np.ndarray]) -> Weights:

@@ -1,10 +1,11 @@
-"""The encoder's last stage and the head in PyTorch, for fitting. `classify` is their ONNX twin."""
+"""The encoder's last stage and the adapters in PyTorch, for fitting. `span_features` is their ONNX twin."""
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from geoat_edge.model.starter.adapters import Adapters, span_means
 from geoat_edge.model.starter.encoder import (
     HEAD_WIDTH,
     LAST_BLOCKS,
@@ -13,14 +14,13 @@ from geoat_edge.model.starter.encoder import (
     WINDOW,
     attention_bias,
 )
-from geoat_edge.model.starter.head import SHARPNESS, span_means
 from geoat_edge.model.starter.weights import Weights, under
+from geoat_train.starter.sounds import counting
 
-RANK, MIXER_WIDTH = 16, 128
+RANK, MIXER_WIDTH, AT_ONCE = 16, 128, 24
 _DROPOUT = 0.3
 # Adam takes equal steps in every parameter; these set how far a step carries.
-_MIXER_IN, _MIXER_OUT, _BIAS_STEP = 1.5, 0.3, 3.0
-_TYPICAL_MATCH = 10.0
+_MIXER_IN, _MIXER_OUT = 1.5, 0.3
 
 
 class Frozen(nn.Module):
@@ -80,54 +80,60 @@ class Block(nn.Module):
 
 
 class Network(nn.Module):
-    def __init__(self, weights: Weights, classes: np.ndarray, others: np.ndarray, dtype: torch.dtype) -> None:
-        """`weights` are pruned. `classes` and `others` are text vectors."""
+    def __init__(self, weights: Weights, dtype: torch.dtype, mixer_width: int = MIXER_WIDTH) -> None:
+        """`weights` are pruned."""
         super().__init__()
         self.last_stage = nn.Sequential(
             *(Block(weights, prefix, dtype) for prefix in LAST_BLOCKS), Norm(weights, "norm", dtype)
         )
         first, second = (LowRank(weights, f"audio_projection.linear{number}", dtype) for number in (1, 2))
         self.project = nn.Sequential(first, nn.ReLU(), second)
-        self.mixer_in = nn.Parameter(torch.randn(MIXER_WIDTH, 2 * WIDTH) / (2 * WIDTH) ** 0.5)
-        self.mixer_out = nn.Parameter(torch.zeros(WIDTH, MIXER_WIDTH))
+        self.mixer_in = nn.Parameter(torch.randn(mixer_width, 2 * WIDTH) / (2 * WIDTH) ** 0.5)
+        self.mixer_out = nn.Parameter(torch.zeros(WIDTH, mixer_width))
         self.means = torch.tensor(span_means(), dtype=dtype)
-        self.classes, self.rivals = torch.tensor(classes), torch.tensor(np.vstack([classes, others]))
-        self.offsets = nn.Parameter(torch.zeros_like(self.classes))
-        self.biases = nn.Parameter(torch.zeros(len(classes)))
-        self.mix = nn.Parameter(torch.tensor([0.0, 0.8, 0.2]))
-        self.shared_bias = nn.Parameter(torch.tensor(-1 / _BIAS_STEP))
 
-    def embed(self, early: Tensor) -> Tensor:
-        """The early stages' tokens in; a unit vector for each span out."""
+    def forward(self, early: Tensor) -> tuple[Tensor, Tensor]:
+        """The early stages' tokens in. For each span, its unit vector and its mean tokens out."""
         early = early.to(self.means.dtype)
         late = self.means @ self.last_stage(early)
-        both = _MIXER_IN * torch.cat([late, self.means @ functional.layer_norm(early, (WIDTH,))], -1)
-        both = both * functional.dropout(torch.ones_like(both[:, :1]), _DROPOUT, self.training)
-        hidden = functional.gelu(both @ self.mixer_in.to(both.dtype).T)
+        both = torch.cat([late, self.means @ functional.layer_norm(early, (WIDTH,))], -1)
+        kept = functional.dropout(torch.full_like(both[:, :1], _MIXER_IN), _DROPOUT, self.training)
+        hidden = functional.gelu((both * kept) @ self.mixer_in.to(both.dtype).T)
         x = late + _MIXER_OUT * hidden @ self.mixer_out.to(both.dtype).T
-        return functional.normalize(self.project(x).float(), dim=-1)
-
-    def logits(self, spans: Tensor, text_only: bool = False) -> Tensor:
-        match = SHARPNESS * spans @ (self.classes if text_only else self.classes + self.offsets).T
-        lead = match - (SHARPNESS * spans @ self.rivals.T).logsumexp(-1, keepdim=True)
-        evidence = torch.stack([lead[:, 0], lead.logsumexp(1), match.logsumexp(1) - _TYPICAL_MATCH], -1)
-        return evidence @ self.mix + _BIAS_STEP * (self.shared_bias + (0 if text_only else self.biases))
+        return functional.normalize(self.project(x).float(), dim=-1), both
 
     @torch.no_grad()
     def arrays(self) -> Weights:
-        """As `Head` keeps them."""
-        text_bias = _BIAS_STEP * self.shared_bias - _TYPICAL_MATCH * self.mix[2]
-        tensors = {
-            "mixer.in": _MIXER_IN * self.mixer_in,
-            "mixer.out": _MIXER_OUT * self.mixer_out,
-            "vectors": self.classes + self.offsets,
-            "rivals": self.rivals,
-            "contests": torch.ones(len(self.rivals), len(self.classes)),
-            "mix": self.mix[:, None],
-            "bias": text_bias + _BIAS_STEP * self.biases,
-            "text_bias": text_bias,
-        }
+        """As `Adapters` keeps them."""
+        tensors = {"mixer.in": _MIXER_IN * self.mixer_in, "mixer.out": _MIXER_OUT * self.mixer_out}
         for layer in self.modules():
             if isinstance(layer, LowRank):
                 tensors |= {f"up.{layer.name}": layer.up, f"down.{layer.name}": layer.down}
         return {name: tensor.detach().numpy().copy() for name, tensor in tensors.items()}
+
+
+@torch.no_grad()
+def adapted(weights: Weights, adapters: Adapters) -> Network:
+    mixer_in, mixer_out = (torch.tensor(adapters.arrays[name]) for name in ("mixer.in", "mixer.out"))
+    network = Network(adapters.adapt(weights), quickest_dtype(), len(mixer_in)).eval()
+    network.mixer_in.copy_(mixer_in / _MIXER_IN)
+    network.mixer_out.copy_(mixer_out / _MIXER_OUT)
+    return network
+
+
+@torch.no_grad()
+def features_of(weights: Weights, adapters: Adapters, tokens: np.ndarray) -> Tensor:
+    """(scenes, spans, features), from the early stages' tokens."""
+    network = adapted(weights, adapters)
+    weight, bias = (torch.tensor(adapters.arrays[f"details.{part}"]) for part in ("weight", "bias"))
+    parts = []
+    for start in counting(range(0, len(tokens), AT_ONCE), "Describing scenes"):
+        meanings, means = network(torch.tensor(tokens[start : start + AT_ONCE]))
+        details = functional.linear(means.float(), weight, bias)
+        parts.append(torch.cat([meanings, details], -1).half())
+    return torch.cat(parts)
+
+
+def quickest_dtype() -> torch.dtype:
+    """bfloat16 is four times quicker where the processor has it, and many times slower where it does not."""
+    return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32

@@ -1,101 +1,193 @@
-"""Ten-second scenes mixed from clips, each at another pitch, place and distance, over noise."""
+"""Scenes to fit on: a floor of noise or of a real place, sounds at a distance over it, and a microphone."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
-import soxr
-from scipy import fft
+from numpy.random import Generator
 
-from geoat_edge.core.messages import WINDOW_S
-from geoat_train.starter.clips import RATE, Clip
+from geoat_edge.model.starter.hearing import FRONT_END
+from geoat_train.starter import acoustics
+from geoat_train.starter.acoustics import LENGTH, gain
+from geoat_train.starter.sounds import COLUMNS, RATE, Sound, targets
 
-LENGTH = WINDOW_S * RATE
-MOST_CLIPS = 4
-_CLASS_COUNT_SHARES = (0.12, 0.28, 0.36, 0.24)
-_OTHER_SOUND_SHARE = 0.4
-_NARROW_BAND_SHARE = 0.05  # as from a recorder at 8 or 11 kHz
-_HZ = fft.rfftfreq(LENGTH, 1 / RATE)
-_OCTAVES = np.log2(np.maximum(_HZ, 30) / 30)
+MOST_SOUNDS = 4
+# The chances of 0 to 3 classes over a floor.
+_OVER_QUIET, _OVER_A_STREET = (0.12, 0.28, 0.36, 0.24), (0.1, 0.45, 0.35, 0.1)
+_OTHER_SOUND_SHARE = 0.35
+# These blend into a street's roar, so they must stand further out of it to be known.
+_BLENDING = frozenset(
+    {"Road traffic", "Tram", "Train", "Metro", "Plane", "Helicopter", "Ventilation"}
+    | {"Wind", "Waves", "Falling water/Rain", "Flowing water"}
+)
+_PROMINENCE_DB, _BLENDING_DB, _DROWNING_DB = (-4, 16), 8, 8
+# The classes that streets hold most are drawn more often over them.
+_COMMON = frozenset({"Dog", "Music", "Vehicle horn", "Siren", "Alarm", "Construction"})
+_SHORT_SHARE, _THUMP_SHARE = 0.08, 0.03
+
+
+@dataclass
+class Scene:
+    samples: np.ndarray
+    present: frozenset[str] = frozenset()
+    unsure: frozenset[str] = frozenset()
+    sounds: list[int] = field(default_factory=list)  # those mixed in, as indices into the mixer's
+    site: str = ""  # of its floor
+
+    @property
+    def targets(self) -> np.ndarray:
+        return targets(self.present, self.unsure)
+
+
+SceneMaker = Callable[[int], Scene]  # a number always gives the same scene
 
 
 class Mixer:
-    def __init__(self, clips: Sequence[Clip]) -> None:
-        self._clips = clips
-        groups: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
-        for index, clip in enumerate(clips):
-            groups[clip.labels[0] if clip.labels else ""][clip.group].append(index)
-        self._groups = {label: list(by_group.values()) for label, by_group in groups.items()}
-        self._labels = sorted(filter(None, groups))
+    def __init__(self, sounds: Sequence[Sound]) -> None:
+        self.sounds = sounds
+        sites: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+        for index, sound in enumerate(sounds):
+            sites[min(sound.labels, key=COLUMNS.index, default="")][sound.site].append(index)
+        self._sites = {label: list(by_site.values()) for label, by_site in sites.items()}
+        self._labels = sorted(filter(None, sites))
 
-    def scene(self, number: int) -> tuple[np.ndarray, list[int]]:
-        """The samples, and the indices of the clips in them. A number always gives the same scene."""
-        rng = np.random.default_rng(number)
-        wanted = list(rng.permutation(self._labels)[: rng.choice(MOST_CLIPS, p=_CLASS_COUNT_SHARES)])
-        if "" in self._groups and rng.random() < _OTHER_SOUND_SHARE:
+    def over_quiet(self, rng: Generator) -> Scene:
+        """Close sounds, over little noise."""
+        scene = Scene(acoustics.steady_noise(rng) * gain(rng.uniform(-50, -14)))
+        for index in self._draw(rng, _OVER_QUIET, favoured=frozenset()):
+            track = acoustics.at_a_distance(_placed(self.sounds[index].samples, rng), rng, far=False)
+            self._add(scene, index, track * (gain(rng.uniform(-7, 7)) / acoustics.loudest_rms(track)))
+        return scene
+
+    def over(self, floor: Scene, rng: Generator) -> Scene:
+        """Faint, distant sounds over a street."""
+        powers = acoustics.band_powers(floor.samples)
+        scene = Scene(floor.samples.copy(), unsure=floor.unsure | floor.present, site=floor.site)
+        drowned = False
+        for index in self._draw(rng, _OVER_A_STREET, _COMMON):
+            sound = self.sounds[index]
+            track = acoustics.at_a_distance(_placed(sound.samples, rng), rng, far=True)
+            blends = bool(sound.labels & _BLENDING)
+            decibels = rng.uniform(*_PROMINENCE_DB) + blends * _BLENDING_DB
+            self._add(scene, index, track * (gain(decibels) / acoustics.prominence(track, powers)))
+            drowned |= decibels > _DROWNING_DB
+        if not drowned:
+            scene.present |= floor.present
+        return scene
+
+    def alone(self, rng: Generator) -> Scene:
+        """One sound, as the front end fills a window with it."""
+        index = self._pick(rng.choice(list(self._sites)), rng)
+        scene = as_floor(sound := self.sounds[index], rng)
+        if len(sound.samples) < RATE * FRONT_END.shortest_repeated_s:
+            scene.samples = np.pad(sound.samples, (0, LENGTH - len(sound.samples)))
+        return replace(scene, sounds=[index], site="")
+
+    def _draw(self, rng: Generator, shares: Sequence[float], favoured: frozenset[str]) -> list[int]:
+        odds = np.array([3.0 if label in favoured else 1.0 for label in self._labels])
+        count = min(rng.choice(len(shares), p=shares), len(odds))
+        wanted = list(rng.choice(self._labels, count, replace=False, p=odds / odds.sum())) if count else []
+        if "" in self._sites and rng.random() < _OTHER_SOUND_SHARE:
             wanted.append("")
-        groups = [self._groups[label][rng.integers(len(self._groups[label]))] for label in wanted]
-        chosen = [int(rng.choice(group)) for group in groups]
-        return mix([self._clips[index].samples for index in chosen], rng), chosen
+        return [self._pick(label, rng) for label in wanted]
+
+    def _pick(self, label: str, rng: Generator) -> int:
+        return int(rng.choice(self._sites[label][rng.integers(len(self._sites[label]))]))
+
+    def _add(self, scene: Scene, index: int, track: np.ndarray) -> None:
+        scene.samples += track
+        scene.present |= self.sounds[index].labels
+        scene.unsure |= self.sounds[index].unsure
+        scene.sounds.append(index)
 
 
-def mix(sounds: Sequence[np.ndarray], rng: np.random.Generator) -> np.ndarray:
-    scene = _noise(rng) * _gain(rng.uniform(-50, -14))
-    for samples in sounds:
-        track = _at_a_distance(_placed(samples, rng), rng)
-        loudest = np.sqrt(np.square(track).reshape(20, -1).mean(axis=1).max())
-        scene += track * (_gain(rng.uniform(-7, 7)) / max(loudest, 1e-9))
-    if rng.random() < _NARROW_BAND_SHARE:
-        scene = fft.irfft(fft.rfft(scene) * (rng.uniform(3600, 6000) > _HZ))
-    return scene * _gain(-30)
+def quiet_scenes(sounds: Sequence[Sound]) -> SceneMaker:
+    """Close sounds over near silence, through a perfect microphone."""
+    mixer = Mixer(sounds)
+
+    def scene(number: int) -> Scene:
+        loud = mixer.over_quiet(np.random.default_rng([2, number]))
+        return replace(loud, samples=loud.samples * gain(-30))
+
+    return scene
 
 
-def _placed(samples: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def mixed_scenes(sounds: Sequence[Sound], floors: Sequence[Sound]) -> SceneMaker:
+    """Sounds over near silence, over noise and over `floors`; and some of each alone."""
+    mixer, sites = Mixer(sounds), defaultdict(list)
+    for floor in floors:
+        sites[floor.site].append(floor)
+    by_site = list(sites.values())
+
+    def scene(number: int) -> Scene:
+        rng = np.random.default_rng(number)
+        if (kind := rng.random()) < 0.36:
+            return recorded(mixer.over_quiet(rng), rng)
+        if kind < 0.46:
+            return recorded(mixer.alone(rng), rng)
+        floor = Scene(acoustics.steady_noise(rng))
+        if by_site and rng.random() < 0.8:
+            own = by_site[rng.integers(len(by_site))]
+            floor = as_floor(own[rng.integers(len(own))], rng)
+        return recorded(floor if kind < 0.56 else mixer.over(floor, rng), rng)
+
+    return scene
+
+
+def street_scenes(sounds: Sequence[Sound], streets: Sequence[Sound]) -> SceneMaker:
+    """Each of `streets` as it is; then, round after round, through other microphones and under `sounds`."""
+    mixer = Mixer(sounds)
+
+    def scene(number: int) -> Scene:
+        rng, (turn, index) = np.random.default_rng([1, number]), divmod(number, len(streets))
+        if turn == 0:
+            return as_recorded(streets[index])
+        floor = as_floor(streets[index], rng)
+        return recorded(mixer.over(floor, rng) if turn % 3 else floor, rng)
+
+    return scene
+
+
+def as_recorded(sound: Sound) -> Scene:
+    return Scene(sound.samples, sound.labels, sound.unsure, site=sound.site)
+
+
+def as_floor(sound: Sound, rng: Generator) -> Scene:
+    """A recording at another speed and from another moment on, filling the window."""
+    samples = acoustics.at_speed(sound.samples, -abs(rng.normal(0, 0.06)))
+    if len(samples) < LENGTH // 2 or rng.random() < 0.7:
+        samples = np.roll(samples, rng.integers(len(samples)))
+    return replace(as_recorded(sound), samples=acoustics.unit_rms(np.resize(samples, LENGTH)))
+
+
+def recorded(scene: Scene, rng: Generator) -> Scene:
+    """As some node would hear it: through its microphone, at times with a fault or cut short."""
+    samples = acoustics.unit_rms(acoustics.through_a_microphone(scene.samples, rng))
+    present, unsure, sounds = scene.present, scene.unsure, scene.sounds
+    if rng.random() < (_THUMP_SHARE if present else 5 * _THUMP_SHARE):
+        decibels = rng.uniform(0, 30 if present else 90)
+        samples = acoustics.unit_rms(samples + acoustics.thump(rng) * gain(decibels) * rng.choice([-1, 1]))
+    if rng.random() < _SHORT_SHARE:
+        length = int(RATE * FRONT_END.shortest_repeated_s * 2 ** rng.uniform(-4.5, 0))
+        start = rng.integers(LENGTH - length)
+        if rng.random() < 0.5:
+            start = np.clip(np.abs(samples).argmax() - rng.integers(length), 0, LENGTH - length)
+        samples, present, unsure = samples[start : start + length], frozenset(), unsure | present
+        sounds = []
+    return Scene((samples * gain(-30)).astype(np.float32), present, unsure, sounds, scene.site)
+
+
+def _placed(samples: np.ndarray, rng: Generator) -> np.ndarray:
     """Played faster or slower, and then cut short, left whole or looped."""
-    samples = soxr.resample(samples, RATE, round(RATE * 2 ** rng.normal(0, 0.13), -2), "LQ")[:LENGTH]
+    samples = acoustics.at_speed(samples, rng.normal(0, 0.13))
     choice = rng.random()
-    if choice < 0.25 and len(samples) > RATE:
+    if choice < 0.3 and len(samples) > 2 * RATE:
         samples = np.resize(np.roll(samples, rng.integers(len(samples))), LENGTH)
-    elif choice < 0.5 and len(samples) > 3 * RATE:
-        length = rng.integers(2 * RATE, len(samples))
+    elif choice < 0.55 and len(samples) > 3 * RATE:
+        length = rng.integers(RATE, len(samples))
         start = np.clip(np.abs(samples).argmax() - rng.integers(length), 0, len(samples) - length)
         samples = samples[start : start + length]
-    fade = np.minimum(1, np.arange(len(samples), dtype=np.float32) / 80)
+    fade = np.minimum(1, np.arange(len(samples), dtype=np.float32) / rng.choice([80, 80, 1600]))
     start = rng.integers(LENGTH - len(samples) + 1)
     return np.pad(samples * fade * fade[::-1], (start, LENGTH - start - len(samples)))
-
-
-def _at_a_distance(track: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    spectrum = fft.rfft(track) * _colour(rng, tilt=rng.normal(-0.3, 1.3), ripple=3)
-    if rng.random() < 0.3:
-        decay_s = rng.uniform(0.2, 1.5)
-        echo = rng.standard_normal(RATE) * _gain(-60 / decay_s * np.arange(RATE) / RATE)
-        echo *= _gain(rng.uniform(-15, 3)) / np.linalg.norm(echo)
-        echo[0] = 1
-        spectrum *= fft.rfft(echo.astype(np.float32), LENGTH)
-    return fft.irfft(spectrum)
-
-
-def _noise(rng: np.random.Generator) -> np.ndarray:
-    """Anything from white hiss to a rumble, at times with mains hum."""
-    spectrum = rng.standard_normal(2 * len(_HZ), np.float32).view(np.complex64)
-    spectrum *= _colour(rng, tilt=rng.uniform(-7, 1), ripple=rng.uniform(0, 3))
-    if rng.random() < 0.15:
-        harmonics = np.arange(1, rng.integers(2, 40), rng.integers(1, 3))
-        levels = _gain(rng.uniform(-10, 50) + rng.normal(0, 4, len(harmonics))) / harmonics ** rng.uniform(
-            0.5, 2
-        )
-        spectrum[harmonics * rng.choice([50, 60]) * WINDOW_S] += levels * np.linalg.norm(spectrum)
-    noise = fft.irfft(spectrum)
-    return noise / noise.std()
-
-
-def _colour(rng: np.random.Generator, tilt: float, ripple: float) -> np.ndarray:
-    """A smooth random filter. `tilt` is in decibels an octave."""
-    octaves = np.arange(10)
-    return np.interp(_OCTAVES, octaves, _gain(tilt * octaves + rng.normal(0, ripple, 10))).astype(np.float32)
-
-
-def _gain(decibels: Any) -> Any:
-    return 10 ** (decibels / 20)

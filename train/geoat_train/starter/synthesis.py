@@ -11,11 +11,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import mido
+import numpy as np
 import soundfile
 import soxr
 
+from geoat_edge.audio.sound_files import read_clip
 from geoat_edge.core.errors import InputError
-from geoat_train.starter.clips import RATE, Clip, read_sound
+from geoat_train.starter.sounds import RATE
 
 SOUNDFONT = Path("/usr/share/sounds/sf2/FluidR3_GM.sf2")
 SAMPLES = Path("/usr/share/sonic-pi/samples")
@@ -32,12 +34,12 @@ _SOLOISTS = {
 }  # fmt: skip
 _SCALES = ((0, 2, 4, 5, 7, 9, 11), (0, 2, 3, 5, 7, 8, 10))
 _SAMPLE_LABELS = {
-    ("drum_", "tabla_", "guit_"): ((INSTRUMENT,), (MUSIC,)),
+    ("drum_", "tabla_", "guit_"): (INSTRUMENT, (MUSIC,)),
     tuple(f"loop_{name}" for name in ("amen_", "break", "compus", "garzul", "mika", "safari", "tabla")): (
-        (MUSIC,), (INSTRUMENT,)
+        MUSIC, (INSTRUMENT,)
     ),
     ("glitch_", "mehackit_", "vinyl_", "elec_b", "elec_p", "loop_3d", "ambi_s", "perc_s", "perc_door"): (
-        (), (MUSIC, INSTRUMENT, "Bell")
+        "", (MUSIC, INSTRUMENT, "Bell", "Alarm")
     ),
 }  # fmt: skip
 _VOICES = ("kal16", "awb", "rms", "slt")
@@ -51,9 +53,11 @@ _SENTENCES = (
 
 Note = tuple[float, float, int, int]  # start and length in seconds, channel, pitch
 Piece = tuple[list[int], list[Note]]  # the program of each channel, and the notes
+# Samples, their label if they have one, labels that are unsure, and what made them.
+Made = tuple[np.ndarray, str, tuple[str, ...], str]
 
 
-def synthetic_clips() -> list[Clip]:
+def synthetic_sounds() -> list[Made]:
     if not (shutil.which("fluidsynth") and shutil.which("flite") and SOUNDFONT.exists() and SAMPLES.exists()):
         raise InputError("fitting needs `apt install fluidsynth fluid-soundfont-gm flite sonic-pi-samples`")
     rng = random.Random(0)
@@ -104,7 +108,7 @@ def _step(scale: tuple[int, ...], degree: int) -> int:
     return 12 * (degree // len(scale)) + scale[degree % len(scale)]
 
 
-def _played(pieces: list[Piece], label: str, unsure: str, scratch: Path) -> Iterator[Clip]:
+def _played(pieces: list[Piece], label: str, unsure: str, scratch: Path) -> Iterator[Made]:
     """All pieces go in one MIDI file, since the synthesiser is slow to start."""
     events = []
     for slot, (programs, notes) in enumerate(pieces):
@@ -126,22 +130,22 @@ def _played(pieces: list[Piece], label: str, unsure: str, scratch: Path) -> Iter
         samples, rate = soundfile.read(
             sound, int(seconds * 2 * RATE), slot * _SLOT_S * 2 * RATE, dtype="float32"
         )
-        yield Clip(soxr.resample(samples.mean(axis=1), rate, RATE), (label,), (unsure,), f"{label} {slot}")
+        yield soxr.resample(samples.mean(axis=1), rate, RATE), label, (unsure,), f"{label} {slot}"
 
 
-def _spoken(scratch: Path) -> Iterator[Clip]:
+def _spoken(scratch: Path) -> Iterator[Made]:
     sound = scratch / "spoken.wav"
     for voice in _VOICES:
         for sentence in _SENTENCES:
             _run("flite", "-voice", voice, "-t", sentence, "-o", sound)
-            yield Clip(read_sound(sound), ("Speech",), (), voice)
+            yield soxr.resample(*read_clip(sound), RATE), "Speech", (), voice
 
 
-def _sampled() -> Iterator[Clip]:
-    for prefixes, (labels, unsure) in _SAMPLE_LABELS.items():
+def _sampled() -> Iterator[Made]:
+    for prefixes, (label, unsure) in _SAMPLE_LABELS.items():
         for path in sorted(SAMPLES.glob("*.flac")):
             if path.name.startswith(prefixes):
-                yield Clip(read_sound(path), labels, unsure, path.name[:7])
+                yield soxr.resample(*read_clip(path), RATE), label, unsure, path.name[:7]
 
 
 def _run(*command: object) -> None:

@@ -7,10 +7,10 @@ from pathlib import Path
 import huggingface_hub
 import numpy as np
 import torch
-import transformers
 
 from geoat_edge.core.errors import ServiceError
 from geoat_edge.model.starter.weights import FILE, REPOSITORY, REVISION
+from geoat_train.text import load_text_model, load_tokenizer
 
 # Averaging over wordings gains as much as 0.04 mAP over any one.
 _TEMPLATES = ("{}", "The sound of {}.", "This is a sound of {}.")
@@ -20,22 +20,21 @@ log = logging.getLogger(__name__)
 
 
 class TextEncoder:
-    def __init__(self) -> None:
-        folder = _fetch_clap()
-        transformers.logging.set_verbosity_error()
-        transformers.logging.disable_progress_bar()
-        self._tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
-        self._model = transformers.ClapModel.from_pretrained(folder, use_safetensors=True)
+    def __init__(self, source: str = REPOSITORY) -> None:
+        """`source` is a hub name or a folder. The starter's own CLAP is taken at its pinned revision."""
+        folder = str(_fetch_clap()) if source == REPOSITORY else source
+        self._tokenizer, self._model = load_tokenizer(folder), load_text_model("ClapModel", folder)
 
     def __call__(self, descriptions: Sequence[str]) -> np.ndarray:
-        """One unit vector for each."""
+        """One unit vector for each, averaged over several wordings."""
         wordings = ([form.format(text) for text in descriptions] for form in _TEMPLATES)
-        return unit(np.sum([self._embed(texts) for texts in wordings], axis=0))
+        return unit(np.sum([self.verbatim(texts) for texts in wordings], axis=0))
 
     @torch.no_grad()
-    def _embed(self, texts: list[str]) -> np.ndarray:
+    def verbatim(self, texts: list[str]) -> np.ndarray:
         tokens = self._tokenizer(texts, padding=True, truncation=True, max_length=77, return_tensors="pt")
-        return unit(self._model.get_text_features(**tokens).pooler_output.numpy())
+        pooled = self._model.text_model(tokens["input_ids"], tokens["attention_mask"]).pooler_output
+        return unit(self._model.text_projection(pooled).numpy())
 
 
 def _fetch_clap() -> Path:

@@ -1,6 +1,5 @@
-"""Making the starter's bundle from CLAP's weights, our head and the place prior."""
+"""Making the starter's bundle from CLAP's weights, our adapters and head, and the place prior."""
 
-import sys
 from collections.abc import Collection
 from pathlib import Path
 
@@ -23,6 +22,7 @@ from geoat_edge.model.cpu import CpuBackend
 from geoat_edge.model.known_inputs import extreme_sounds, known_inputs
 from geoat_edge.model.logmel import LogMel
 from geoat_edge.model.quantise import to_fp16, to_int8
+from geoat_edge.model.starter.adapters import Adapters, span_features
 from geoat_edge.model.starter.graph import Graph
 from geoat_edge.model.starter.head import Head, classify
 from geoat_edge.model.starter.hearing import BANDWIDTH_HZ, FRONT_END
@@ -30,7 +30,9 @@ from geoat_edge.model.starter.prior import prior_table
 from geoat_edge.model.starter.weights import REPOSITORY, REVISION, Weights, read_weights
 
 
-def build_starter(weights: Weights, head: Head, folder: Path, precisions: Collection[str]) -> Bundle:
+def build_starter(
+    weights: Weights, adapters: Adapters, head: Head, folder: Path, precisions: Collection[str]
+) -> Bundle:
     labels = list(head.thresholds)
     table = prior_table(labels)
     logmel = LogMel(FRONT_END, BANDWIDTH_HZ)
@@ -38,7 +40,7 @@ def build_starter(weights: Weights, head: Head, folder: Path, precisions: Collec
     graphs = {precision: folder / graph_name(precision) for precision in PRECISIONS}
 
     folder.mkdir(parents=True, exist_ok=True)
-    onnx.save(_model(weights, head), graphs["fp32"])
+    onnx.save(_model(weights, adapters, head), graphs["fp32"])
     logits = np.stack(list(map(CpuBackend(graphs["fp32"], "fp32").logits, frames, contexts)))
     if "int8" in precisions:
         to_int8(graphs["fp32"], graphs["int8"])
@@ -62,9 +64,9 @@ def build_starter(weights: Weights, head: Head, folder: Path, precisions: Collec
     return finish_bundle(folder, description, table, KnownAnswer(frames, contexts, logits))
 
 
-def _model(weights: Weights, head: Head) -> onnx.ModelProto:
+def _model(weights: Weights, adapters: Adapters, head: Head) -> onnx.ModelProto:
     graph = Graph()
-    heard = classify(graph, weights, head, LOGMEL)
+    heard = classify(graph, head, *span_features(graph, weights, adapters, LOGMEL))
     with graph.full_precision():
         graph.op("Add", heard, CONTEXT, output=LOGITS)
     per_label = [1, len(head.thresholds)]
@@ -73,5 +75,6 @@ def _model(weights: Weights, head: Head) -> onnx.ModelProto:
     )
 
 
-if __name__ == "__main__":
-    build_starter(read_weights(Path(sys.argv[1])), Head.load(), Path(sys.argv[2]), sys.argv[3:])
+def build_shipped(weights: str, folder: str, *precisions: str) -> None:
+    """For `run_child`."""
+    build_starter(read_weights(Path(weights)), Adapters.load(), Head.load(), Path(folder), precisions)

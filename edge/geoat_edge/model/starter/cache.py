@@ -3,8 +3,6 @@
 import hashlib
 import logging
 import shutil
-import subprocess
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,13 +11,15 @@ import platformdirs
 
 from geoat_edge.core.errors import InputError, ServiceError
 from geoat_edge.core.files import sync
+from geoat_edge.core.processes import run_child
 from geoat_edge.model.bundle import Bundle, Precision, open_bundle
 from geoat_edge.model.starter.weights import REPOSITORY, Weights, fetch_weights, read_weights
 from geoat_edge.model.tensorrt.libraries import has_tensorrt
 
 # Raise this when a change to the code changes the bundle.
-RECIPE = 1
-_DATA = ("head.npz", "head.json", "prior.toml")
+RECIPE = 2
+_DATA = ("adapters.npz", "head.npz", "head.json", "prior.toml")
+_BUILDER = "geoat_edge.model.starter.build:build_shipped"
 
 log = logging.getLogger(__name__)
 
@@ -97,15 +97,11 @@ def _build(weights: Path, folder: Path, precisions: list[Precision]) -> None:
     log.info("building the starter model in %s", folder)
     partial = folder.with_name("bundle.partial")
     shutil.rmtree(partial, ignore_errors=True)
-    command = [sys.executable, "-m", "geoat_edge.model.starter.build", str(weights.absolute()), partial.name]
-    # `-m` imports from the working folder first, and the user's may hold a random.py or a signal.py.
-    result = subprocess.run(
-        [*command, *precisions], cwd=partial.parent, stdin=subprocess.DEVNULL, capture_output=True, text=True
-    )
-    if result.returncode:
+    try:
+        run_child(_BUILDER, str(weights.absolute()), str(partial.absolute()), *precisions)
+    except ServiceError as error:
         shutil.rmtree(partial, ignore_errors=True)
-        reason = result.stderr.strip().rpartition("\n")[2] or "it was killed, perhaps for lack of memory"
-        raise ServiceError(f"cannot build the starter model: {reason}")
+        raise ServiceError(f"cannot build the starter model: {error}") from None
     for path in partial.iterdir():
         sync(path)
     shutil.rmtree(folder, ignore_errors=True)

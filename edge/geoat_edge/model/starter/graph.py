@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from geoat_edge.model.encoder_file import ENCODER
 from geoat_edge.model.quantise import FULL_PRECISION
 
 OPSET = 18
@@ -19,7 +20,7 @@ class Graph:
         self.neurons: list[str] = []  # the hidden layer of each feed-forward network, for pruning
         self._nodes: list[onnx.NodeProto] = []
         self._constants: list[onnx.TensorProto] = []
-        self._prefix = ""
+        self._prefix = self._constant_prefix = ""
 
     def op(self, kind: str, *inputs: Any, output: str = "", **attributes: Any) -> str:
         """Add a node and return its output's name. An input is a name, or else a constant."""
@@ -38,6 +39,13 @@ class Graph:
         yield
         self._prefix = ""
 
+    @contextmanager
+    def shared(self) -> Iterator[None]:
+        """For constants that all heads have in common. A bundle keeps them in a file of their own."""
+        self._constant_prefix = ENCODER
+        yield
+        self._constant_prefix = ""
+
     def model(self, inputs: Shapes, outputs: Shapes) -> onnx.ModelProto:
         sides = [
             [helper.make_tensor_value_info(name, TensorProto.FLOAT, shape) for name, shape in side.items()]
@@ -48,7 +56,7 @@ class Graph:
 
     def _constant(self, value: Any) -> str:
         array = np.asarray(value)
-        name = f"constant{len(self._constants)}"
+        name = f"{self._constant_prefix}constant{len(self._constants)}"
         self._constants.append(
             numpy_helper.from_array(array.astype(np.float32 if array.dtype.kind == "f" else np.int64), name)
         )

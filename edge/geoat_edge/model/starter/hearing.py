@@ -15,6 +15,7 @@ FRONT_END = FrontEnd(
     mel_scale="htk",
     low_hz=50,
     high_hz=14000,
+    shortest_repeated_s=2,  # a chirp or a click that is repeated is an alarm or a jackhammer
 )
 # Bands up to 6.4 kHz. The clips that the head was fitted on hold little more, and each band costs time.
 HEARD_MELS = 48

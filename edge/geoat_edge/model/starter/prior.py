@@ -1,4 +1,4 @@
-"""The place prior: the rules of prior.toml as a tag table whose pooled vector is a shift for each logit."""
+"""The rules of prior.toml as a table of OSM pairs, which pools to a shift for each logit."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,7 +10,7 @@ from geoat_edge.model.context import PairTable
 
 
 def prior_table(labels: Sequence[str]) -> PairTable:
-    """A tag's row has `near` for the labels that it supports, and `away` for the rest."""
+    """A pair's row has `near` for the labels that it supports, and `away` for the rest."""
     document = tomli.loads(Path(__file__).with_name("prior.toml").read_text(encoding="utf-8"))
     places = {
         name: {f"{key}={value}" for key, values in keys.items() for value in values}

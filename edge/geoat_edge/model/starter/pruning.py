@@ -10,7 +10,7 @@ def pruned(weights: Weights, cuts: Weights) -> Weights:
     """`cuts` lists, for each block, the neurons to take out and their mean outputs, which join the bias."""
     slim = dict(weights)
     for block in BLOCKS:
-        neurons, means = cuts[f"{block}neurons"].astype(int), cuts[f"{block}means"]
+        neurons, means = cuts[f"{block}neurons"], cuts[f"{block}means"]
         for name in (f"{block}intermediate.dense.weight", f"{block}intermediate.dense.bias"):
             slim[name] = np.delete(weights[name], neurons, axis=0)
         outgoing = weights[f"{block}output.dense.weight"]

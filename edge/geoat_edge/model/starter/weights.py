@@ -1,9 +1,10 @@
-"""The weights of LAION CLAP's audio encoder: fetching them from the Hugging Face hub, and reading them."""
+"""Weights: those of LAION CLAP's audio encoder, from the Hugging Face hub, and our own."""
 
 import hashlib
 import json
 import logging
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +18,8 @@ FILE = "model.safetensors"
 SIZE = 113288088
 SHA256 = "9d5daa5aaeb9a41b21eb64432691efb40be1e73d537d7c18efde9ef8b553f2f9"
 _PATIENCE_S = 30
+
+FOLDER = Path(__file__).parent  # of the parameters that ship with geoat
 
 Weights = dict[str, np.ndarray]
 
@@ -48,6 +51,19 @@ def read_weights(path: Path) -> Weights:
         for name, entry in json.loads(content[8:start].tobytes()).items()
         if name.startswith("audio_") and entry["dtype"] == "F32"
     }
+
+
+def load_arrays(path: Path) -> Weights:
+    with np.load(path) as stored:
+        return _floats_as(np.float32, stored)
+
+
+def save_arrays(path: Path, arrays: Weights) -> None:
+    np.savez_compressed(path, **_floats_as(np.float16, arrays))
+
+
+def _floats_as(kind: type, arrays: Weights) -> dict[str, Any]:
+    return {name: array.astype(kind) if array.dtype.kind == "f" else array for name, array in arrays.items()}
 
 
 def under(weights: Weights, prefix: str) -> Weights:
