@@ -298,7 +298,15 @@ def test_what_follows_the_seconds_is_read_for_what_it_is(origin, name, start):
 
 
 @pytest.mark.parametrize(
-    "name", ["site_240612_0530_a", "240612_053000", "20240612_0530", "12-06-2024 05.30.00", "66693258"]
+    "name",
+    [
+        "site_240612_0530_a",
+        "240612_053000",
+        "20240612_0530",
+        "12-06-2024 05.30.00",
+        "66693258",
+        "20240612_053000_PM",
+    ],
 )
 def test_a_name_that_can_be_read_two_ways_gives_no_time_and_says_so(origin, name):
     found = origin(name=f"{name}.wav", zone=HELSINKI)
@@ -311,6 +319,20 @@ def test_an_abbreviation_with_several_meanings_needs_its_zone(origin):
     found = origin(name=name, zone=HELSINKI)
     assert found.start is None and "several zones" in found.notes[0]
     assert origin(name=name, zone=ZoneInfo("Asia/Kolkata")).start == utc("2024-06-12T05:30")
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("20240612_013000_edt", "20240612_013000_site1_EDT", "20240612_123000_WIB", "20240612_073000+02h00"),
+        *("20240612_013000_America-New_York_2", "Asia_Kolkata_20240612_110000", "20240612_110000_UTC+5.5"),
+        *("20240612_110000+530", "2024-06-12 01:30:00-04", "2024-06-12T07%3A30%3A00%2B02%3A00"),
+        *("2024-06-11_10-30-00_PM_PDT", "20240611_103000PM_-0700", "2024-06-11 7-30-00 PM HST"),
+        *("20240612_083000_Z1", "20240612_083000_z_axis", "20240612_083000_-12_dB", "20240612_083000_AM"),
+    ],
+)
+def test_a_zone_counts_however_it_is_written_and_a_label_is_none(origin, name):
+    assert origin(name=f"{name}.wav", zone=HELSINKI).start == utc("2024-06-12T05:30")
 
 
 def test_a_counter_is_not_taken_for_an_offset(origin):
@@ -384,6 +406,10 @@ def test_a_time_expanded_file_has_its_true_length(tmp_path, chunks, seconds):
         ("VID_20270102_031000.mp4", {"creation_time": "2027-01-02T08:10:00Z", "com.android.version": "14"}),
         ("VID_20270102_101000.mp4", {"creation_time": "2027-03-04T12:34:56Z"}),
         ("GX010001.mp4", {"creation_time": "2027-01-02T10:10:00Z", "make": "GoPro"}),
+        ("GX01.mp4", {"creation_time": "2027-01-02T10:10:00Z", "make": "GoPro", "firmware": "H21.01.01.62"}),
+        ("GX01.mp4", {"creation_time": "2027-01-02T08:10:00Z", "make": "GoPro", "firmware": "H23.01.02.20"}),
+        ("a.mp4", {"creation_time": "2027-01-02T08:10:00Z", "title": "Veronikova street"}),
+        ("2027_0102_101000_001F.mp4", {"creation_time": "2027-01-02T10:10:00Z"}),
         (
             "IMG_0001.mov",
             {

@@ -126,8 +126,45 @@ def test_damage_in_a_flac_without_a_length_shifts_no_time(tmp_path, filler):
     assert any(map(damage_in, excerpts)) and excerpts[-1].offset_s == 50
 
 
-def test_joined_flac_files_are_read_whole_but_only_the_first_is_timed(tmp_path):
-    soundfile.write(path := tmp_path / "a.flac", np.random.default_rng(0).normal(0, 0.1, 20 * RATE), RATE)
+@pytest.mark.parametrize("ending", ["wav", "rf64", "aiff", "caf", "au", "m4a"])
+def test_a_file_that_is_joined_to_another_is_named(tmp_path, ending):
+    path = tmp_path / f"a.{ending}"
+    write_media(path, sweep(12)) if ending == "m4a" else soundfile.write(path, sweep(12), RATE, "PCM_24")
+    assert describe(path).defect is None
+    path.write_bytes(path.read_bytes() * 2)
+    recording = describe(path)
+    assert "joined to it after 12.0 s" in recording.defect and not recording.has_true_length
+    assert heard_s(recording) == pytest.approx(12, abs=0.1)
+
+
+@pytest.mark.parametrize("ending", ["aiff", "caf", "au"])
+def test_samples_past_a_headers_length_are_read_and_a_cut_is_named(tmp_path, ending):
+    soundfile.write(path := tmp_path / f"a.{ending}", sweep(5), RATE)
+    whole = path.read_bytes()
+    path.write_bytes(whole + (sweep(24)[5 * RATE :] * 32768).astype(">i2").tobytes())
+    recording = describe(path)
+    assert "never finished" in recording.defect and len(assert_true_times(recording)) == 3
+    path.write_bytes(whole[: -2 * RATE])
+    assert describe(path).defect == "it is cut short: it holds 4.0 s"
+
+
+def test_a_chunk_after_an_aiffs_samples_is_no_sound(tmp_path):
+    soundfile.write(path := tmp_path / "a.aiff", sweep(5), RATE)
+    path.write_bytes(path.read_bytes() + b"APPL" + (9000).to_bytes(4, "big") + bytes(9000))
+    assert (describe(path).duration_s, describe(path).defect) == (5, None)
+
+
+def test_an_mp3_in_a_file_with_room_to_spare_is_not_cut_short(tmp_path):
+    path = write_media(tmp_path / "a.mp3", sweep(12))
+    path.write_bytes(path.read_bytes() + bytes(300_000))
+    assert describe(path).defect is None
+
+
+@pytest.mark.parametrize("sounding_s", [20, 7, 2])
+def test_joined_flac_files_are_read_whole_but_only_the_first_is_timed(tmp_path, sounding_s):
+    sound = np.random.default_rng(0).normal(0, 0.1, 20 * RATE)
+    sound[: -sounding_s * RATE] *= 0.001
+    soundfile.write(path := tmp_path / "a.flac", sound, RATE)
     path.write_bytes(path.read_bytes() * 2)
     excerpts = list(read_excerpts(describe(path)))
     assert sum(len(each.samples) for each in excerpts) / RATE == pytest.approx(40, abs=1)
@@ -144,10 +181,13 @@ def test_chained_ogg_streams_follow_each_other(tmp_path):
 def samples(tmp_path_factory):
     folder = tmp_path_factory.mktemp("samples")
     endings = "opus", "flac", "mp3", "m4a", "webm"
-    return [write_media(folder / f"a.{ending}", sweep(3), fields={"a": "b"}) for ending in endings]
+    plain = [folder / f"a.{ending}" for ending in ("aiff", "caf", "au")]
+    for path in plain:
+        soundfile.write(path, sweep(3), RATE)
+    return [write_media(folder / f"a.{ending}", sweep(3), fields={"a": "b"}) for ending in endings] + plain
 
 
-@pytest.mark.parametrize("kind", range(5))
+@pytest.mark.parametrize("kind", range(8))
 @given(st.lists(st.tuples(st.integers(-900, 900), st.binary(max_size=8)), max_size=6), st.floats(0.1, 2))
 def test_any_damage_gives_sound_or_a_named_error(samples, tmp_path_factory, kind, changes, share):
     content = bytearray(samples[kind].read_bytes())

@@ -37,6 +37,18 @@ def test_a_job_does_not_resume_with_a_track_that_was_edited(replay, wav, tmp_pat
     assert_one_line_error(replay(*command), "unfinished job", 2)
 
 
+def test_coarsening_takes_the_exact_place_out_of_a_files_name(replay, wav, tmp_path):
+    wav("card/REC_-45.01234+170.04321.wav", 2), wav("card/REC_-45.01239+170.04321.wav", 2)
+    result = replay(tmp_path / "card", "--coarsen", "200", "--events", tmp_path / "events.csv")
+    assert [each["file"].rpartition("/")[2] for each in json_lines(result)] == [
+        "REC_[place 1].wav",
+        "REC_[place 2].wav",
+    ]
+    assert json_lines(result)[0]["position"]["lat"] == pytest.approx(-45.012, abs=0.002)
+    events = (tmp_path / "events.csv").read_text()
+    assert "[place 1]" in events and "170.04321" not in result.stdout + events
+
+
 def test_files_follow_each_other_from_the_given_start(replay, wav):
     records = json_lines(
         replay(wav("a.wav", 2.5), wav("b.wav", 1), "--start", "2027-07-01 12:00", "--timezone", "CET")

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple, NoReturn
 import av
 import numpy as np
 
-from geoat_edge.audio.recording import LONGEST_PAUSE_S, Block, Recording, cut_short
+from geoat_edge.audio.chunks import is_joined_mp4
+from geoat_edge.audio.recording import LONGEST_PAUSE_S, Block, Recording, cut_short, joined
 from geoat_edge.core.errors import InputError
 
 # Formats that hold their own sound. A playlist or script could name a URL or another file.
@@ -104,7 +105,7 @@ class Decoder:
         is_whole = self._format == "flac" and frame.samples < frames[0][0].samples
         is_cut = stated_s - (end_s if self._format == "flac" else held_s) > _LONGEST_SHORTFALL_S
         fields = {**self._stream.metadata, **self._container.metadata}
-        return Recording(
+        found = Recording(
             path,
             self.rate,
             self.channels,
@@ -116,16 +117,21 @@ class Decoder:
             if self._container.streams.video
             else 0,
         )
+        return joined(found) if self._format.startswith("mov") and is_joined_mp4(path) else found
 
     def _stated_s(self) -> float:
         """0 where the length is FFmpeg's guess from the bit rate, or may be that of a video."""
         stream = self._stream
+        stated_s = float((stream.duration or 0) * stream.time_base)
         if self._format == "matroska,webm" and len(self._container.streams) == 1:
             return float((self._container.duration or 0) / av.time_base - self._start_s)
         # An MP3's start is trimmed only by the header that also states its length.
-        if self._format.startswith(("mov", "flac", "caf")) or (self._format == "mp3" and stream.start_time):
-            return float((stream.duration or 0) * stream.time_base)
-        return 0
+        if self._format == "mp3" and stream.start_time:
+            # FFmpeg guesses again if the file is larger than that header says.
+            return (
+                stated_s if stated_s * (stream.codec_context.bit_rate or 0) / 8 > self._container.size else 0
+            )
+        return stated_s if self._format.startswith(("mov", "flac", "caf", "wv")) else 0
 
     def _demux(self) -> Iterator[_Packet]:
         unit_s = float(self._stream.time_base)

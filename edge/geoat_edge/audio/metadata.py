@@ -26,6 +26,8 @@ _AUDIOMOTH = re.compile(
 _OPENSOUNDSCAPE = re.compile(r'"recording_start_time": "([^"]*)"')
 _TRIGGERED_NAME = re.compile(r"\d{8}_\d{6}T\.WAV$", re.IGNORECASE)
 _ISO_6709 = re.compile(r"\[?([-+]\d+(?:\.\d+)?) ?([-+]\d+(?:\.\d+)?)(?:[-+][\d.]+)?(?:CRS\w+)?/?\]?")
+_LOCAL_CAMERA = re.compile(r"GoPro|CAEP|\bniko\b|qt  niko")  # and Canon's and Nikon's brands
+_GOPRO_WITH_A_ZONE = re.compile(r"H(?!2[01])[2-9]\d\.")  # the firmware of HERO11 and later
 _ZONE_STEP_S = 900
 _SAME_MOMENT_S = 5
 
@@ -49,8 +51,9 @@ def _wamd_pair(text: str) -> tuple[float, float]:
     _, *parts = (part.strip() for part in text.split(","))
     if parts[1:2] in (["N"], ["S"]):
         lat, north, lon, east, *_ = parts
-        return -abs(float(lat)) if north == "S" else float(lat), -abs(float(lon)) if east == "W" else float(
-            lon
+        return (
+            -abs(float(lat)) if north == "S" else float(lat),
+            -abs(float(lon)) if east == "W" else float(lon),
         )
     lat, lon, *_ = parts
     return float(lat), float(lon)
@@ -146,23 +149,25 @@ def _start(
         if not (times and str(error) == AMBIGUOUS):
             notes.append(str(error))
     if created := times.pop("creation_time", None):
-        times["creation_time"] = _began(created, recording, times.get("name"))
+        times["creation_time"] = _began(created, recording, times.get("name"), zone)
     best = next((time for time in times.values() if time.tzinfo), next(iter(times.values()), None))
     return best and in_zone(best, zone)
 
 
-def _began(created: datetime, recording: Recording, named: datetime | None) -> datetime:
+def _began(created: datetime, recording: Recording, named: datetime | None, zone: tzinfo | None) -> datetime:
     """A video's creation time should be its start in UTC. Android writes its end, and cameras local time."""
     earlier = created - timedelta(seconds=recording.duration_s + recording.lead_s)
     is_android = "com.android.version" in recording.fields
     readings = (earlier, created) if is_android else (created, earlier)
     if not named:
-        is_camera = any(word in " ".join(recording.fields.values()) for word in ("GoPro", "CAEP", "niko"))
-        return readings[0].replace(tzinfo=None) if is_camera else readings[0]
+        is_camera = _LOCAL_CAMERA.search(" ".join(recording.fields.values()))
+        is_local = is_camera and not _GOPRO_WITH_A_ZONE.match(recording.fields.get("firmware", ""))
+        return readings[0].replace(tzinfo=None) if is_local else readings[0]
     for reading in readings:
         ahead_s = (named.replace(tzinfo=None) - reading.replace(tzinfo=None)).total_seconds()
         offset_s = round(ahead_s / _ZONE_STEP_S) * _ZONE_STEP_S
         if abs(ahead_s - offset_s) <= _SAME_MOMENT_S and abs(offset_s) <= 14 * 3600:
-            return reading
+            # A dashcam knows no zone, and writes its clock into both.
+            return named if zone and not offset_s and not is_android else reading
     # They disagree, so the file was written again later, and its name is the better witness.
     return named

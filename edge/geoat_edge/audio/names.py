@@ -1,11 +1,12 @@
 """The time and place in a recording's name."""
 
-import functools
 import re
-from datetime import datetime, timedelta, timezone, tzinfo
+from datetime import datetime, timezone, tzinfo
 from pathlib import Path
+from urllib.parse import unquote
 
-from geoat_edge.audio.times import CLOCK, DATE, HALF, YEAR, time_of, zone_of
+from geoat_edge.audio.name_zones import with_its_zone
+from geoat_edge.audio.times import CLOCK, DATE, HALF, YEAR, time_of
 
 AMBIGUOUS = "its name may hold a time, but could be read in more than one way; give --start"
 
@@ -35,46 +36,17 @@ _LOOKS_TIMED = re.compile(
 )
 _POSITIONS = (
     re.compile(r"\[\s*([-+]?\d{1,2}\.\d+)[ ,_]+([-+]?\d{1,3}\.\d+)\s*\]"),
-    re.compile(r"(?<![^_ \[])([-+]\d{1,2}\.\d{2,})[_ ]?([-+]\d{1,3}\.\d{2,})"),
+    re.compile(r"(?<![^_ \[/])([-+]\d{1,2}\.\d{2,})[_ ]?([-+]\d{1,3}\.\d{2,})"),
 )
 
 _SIGNS = str.maketrans("\u2212\u2013", "--")
-_HOURS = r"(?P<hours>0\d|1[0-4])"
-_OFFSET = rf"(?P<sign>[+-]){_HOURS}[-:_.]?(?P<minutes>00|30|45)(?!\d)"
-_NAMED_OFFSET = (
-    r"(?<![a-z])(?P<utc>UTC|GMT)(?![a-z])"
-    r"(?:[ _]?(?P<sign>[+-])(?P<hours>0?\d|1[0-4])(?:[-:_.]?(?P<minutes>00|30|45))?(?!\d))?"
-)
-# Matched against what follows the time.
-_ZONES = [
-    re.compile(pattern, re.IGNORECASE)
-    for pattern in (
-        r"[-_ ]?(?P<utc>Z)(?![a-z])",
-        rf"[-_ (]*{_NAMED_OFFSET}",
-        rf"[_ (\[]*{_OFFSET}",
-        r"[_ (\[]*(?P<sign>\+|(?<=[_ (\[])-)(?P<hours>0?\d|1[0-4])(?::(?P<minutes>[0-5]\d))?(?![\d.a-z])",
-        rf".*?[_ (\[]{_OFFSET}",
-    )
-]
-_ISO_HOURS = re.compile(rf"(?P<sign>-){_HOURS}(?!\d)")
-# The hours east of UTC that an abbreviation stands for; None where it has several meanings.
-# Those that are also words, such as WEST, are left out.
-_ABBREVIATIONS: dict[str, float | None] = {
-    **dict.fromkeys(["AST", "BST", "CST", "CDT", "GST", "IST", "SST"]),
-    **{"CET": 1, "CEST": 2, "MEZ": 1, "MESZ": 2, "EET": 2, "EEST": 3, "MSK": 3},
-    **{"WAT": 1, "SAST": 2, "SGT": 8, "HKT": 8, "JST": 9, "KST": 9, "BRT": -3},
-    **{"AWST": 8, "ACST": 9.5, "ACDT": 10.5, "AEST": 10, "AEDT": 11, "NZST": 12, "NZDT": 13},
-    **{"NST": -3.5, "NDT": -2.5, "ADT": -3, "EST": -5, "EDT": -4, "MST": -7, "MDT": -6},
-    **{"PST": -8, "PDT": -7, "AKST": -9, "AKDT": -8, "HST": -10},
-}
 
 
 def time_in_name(path: Path, zone: tzinfo | None) -> datetime | None:
     """With the zone that the name states, if any. A ValueError says why a name's time cannot be used."""
-    name = path.stem.translate(_SIGNS)
+    name = unquote(path.stem).translate(_SIGNS)
     name = re.sub(r"(?<=UTC)[mp](?=\d)", lambda sign: "-+"[sign[0] == "p"], name)
-    for pattern in _POSITIONS:
-        name = pattern.sub("", name)
+    name = without_positions(name, "")
     match = next(filter(None, (scheme.search(name) for scheme in SCHEMES.values())), None)
     if not match:
         if _LOOKS_TIMED.search(name):
@@ -87,46 +59,20 @@ def time_in_name(path: Path, zone: tzinfo | None) -> datetime | None:
         time = time_of(parts)
     except ValueError as error:
         raise ValueError(f"its name's time {match[0]!r} was not used: {error}") from None
+    # After six bare digits, _PM may as well be a label, and _AM an AudioMoth.
+    if parts.get("pause") in ("_", "-") and match[0][-9:-3].isdigit() and time.hour != int(parts["hour"]):
+        raise ValueError(AMBIGUOUS)
     if "utc" in parts:
         return time.replace(tzinfo=timezone.utc)
-    return time.replace(tzinfo=_stated_zone(path, match) or _abbreviated_zone(match, time, zone))
+    return with_its_zone(time, match, path, zone)
+
+
+def without_positions(name: str, mark: str) -> str:
+    for pattern in _POSITIONS:
+        name = pattern.sub(mark, name)
+    return name
 
 
 def position_in_name(path: Path) -> tuple[float, float] | None:
     match = next(filter(None, (pattern.search(path.stem) for pattern in _POSITIONS)), None)
     return (float(match[1]), float(match[2])) if match else None
-
-
-def _stated_zone(path: Path, time: re.Match[str]) -> timezone | None:
-    rest = time.string[time.end() :]
-    if (number := re.fullmatch(r"-(\d{4})", rest)) and _is_counter(path, int(number[1])):
-        return None
-    patterns = [*_ZONES, _ISO_HOURS] if re.search(r"\dT\d", time[0]) else _ZONES
-    stated = next(filter(None, (pattern.match(rest) for pattern in patterns)), None)
-    stated = stated or re.search(_NAMED_OFFSET + r"(?![\d-])", time.string, re.IGNORECASE)
-    return zone_of(stated.groupdict()) if stated else None
-
-
-def _abbreviated_zone(match: re.Match[str], time: datetime, zone: tzinfo | None) -> timezone | None:
-    word = re.match(r"[-_ (]*([A-Z]{3,4})(?![A-Za-z\d])", match.string[match.end() :])
-    if not word:
-        return None
-    for local in (time.replace(tzinfo=zone, fold=fold) for fold in (0, 1)):
-        if local.tzname() == word[1]:
-            return timezone(local.utcoffset() or timedelta())
-    if word[1] not in _ABBREVIATIONS:
-        return None
-    if (hours := _ABBREVIATIONS[word[1]]) is None:
-        raise ValueError(f"{word[1]} in its name stands for several zones; give the right one as --timezone")
-    return timezone(timedelta(hours=hours))
-
-
-def _is_counter(path: Path, number: int) -> bool:
-    """`-0400` is an offset, unless it stands among `-0399` and `-0401`."""
-    numbers = _last_numbers(path.parent, path.parent.stat().st_mtime_ns)
-    return number - 1 in numbers or number + 1 in numbers
-
-
-@functools.lru_cache(maxsize=8)
-def _last_numbers(folder: Path, _changed: int) -> set[int]:
-    return {int(found[1]) for path in folder.iterdir() if (found := re.search(r"-(\d{4})$", path.stem))}

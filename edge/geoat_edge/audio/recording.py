@@ -1,7 +1,7 @@
 """A sound file as it is described, and the blocks in which it is decoded."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -51,6 +51,15 @@ class Recording:
 def check_rate(name: object, rate: int) -> None:
     if not MIN_RATE <= rate <= MAX_RATE:
         raise InputError(f"{name}: its rate of {rate} Hz is outside {MIN_RATE} to {MAX_RATE} Hz")
+
+
+def joined(first: Recording) -> Recording:
+    defect = f"another file is joined to it after {first.duration_s:.1f} s, and is not read; split it there"
+    return replace(first, defect=defect, has_true_length=False)
+
+
+def unfinished(held_s: float) -> str:
+    return f"its header was never finished; it holds {held_s:.1f} s"
 
 
 def cut_short(held_s: float, stated_s: float | None = None) -> str:

@@ -7,17 +7,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO, Literal
 
+from geoat_edge.audio.recording import cut_short, unfinished
 from geoat_edge.audio.repair import Repair
 
 _METADATA = (b"LIST", b"bext", b"guan", b"wamd")
 _MAX_METADATA_BYTES = 1 << 16
-_MAX_CHUNKS = 1000
+MAX_CHUNKS = 1000
+_OPENING = re.compile(rb"(RIF[FX]|RF64|BW64)....WAVE", re.DOTALL)
 _CHUNK_NAME = re.compile(rb"[A-Za-z_][A-Za-z0-9_ ]{3}")
 # What programs that write to a pipe put where a size belongs. It is also RF64's pointer to `ds64`.
 _UNKNOWN_SIZE = 0xFFFFFFFF
 STREAMED_SIZES = (_UNKNOWN_SIZE, 0x7FFFFFFF, 0x7FFFF000, 0x80000000)
 # Less than this after the samples is padding or a stray tag, not sound that the header leaves out.
-_MAX_TRAILER_BYTES = 4096
+MAX_TRAILER_BYTES = 4096
 
 
 @dataclass
@@ -26,20 +28,24 @@ class Wav:
     duration_s: float = 0  # as the header gives it
     defect: str | None = None
     repair: Repair | None = None
+    is_joined: bool = False  # another WAV follows
 
 
 def inspect_wav(path: Path) -> Wav | None:
     """None for any other format."""
     with path.open("rb") as file:
         header = file.read(12)
-        if header[:4] not in (b"RIFF", b"RIFX", b"RF64", b"BW64") or header[8:] != b"WAVE":
+        if not _OPENING.match(header):
             return None
         order: Literal["big", "little"] = "big" if header[:4] == b"RIFX" else "little"
         wav, end, position, fmt, ds64 = Wav(), file.seek(0, io.SEEK_END), 12, b"", None
-        for _ in range(_MAX_CHUNKS):
+        for _ in range(MAX_CHUNKS):
             if not (chunk := _chunk_at(file, position, order)):
                 break
             (name, size), body = chunk, position + 8
+            if name == header[:4] and file.read(4) == b"WAVE":
+                wav.is_joined, wav.repair = True, wav.repair or Repair(b"", 0, position)
+                break
             if name == b"fmt ":
                 fmt = file.read(min(size, _MAX_METADATA_BYTES))
             elif name == b"ds64":
@@ -51,12 +57,13 @@ def inspect_wav(path: Path) -> Wav | None:
                 if ds64 is not None and size == _UNKNOWN_SIZE:
                     size = ds64
                 wav.duration_s = size / bytes_per_s
-                held = f"{present / bytes_per_s:.1f} s"
+                held_s = present / bytes_per_s
                 if size > present and size not in STREAMED_SIZES:
-                    wav.defect = f"it is cut short: it holds {held} of {wav.duration_s:.1f} s"
-                elif _sound_follows(file, body + size, end, order, 0 if size == 0 else _MAX_TRAILER_BYTES):
-                    cause = "cannot count past 4 GB" if present > _UNKNOWN_SIZE else "was never finished"
-                    wav.defect = f"its header {cause}; it holds {held}"
+                    wav.defect = cut_short(held_s, wav.duration_s)
+                elif _sound_follows(file, body + size, end, order, 0 if size == 0 else MAX_TRAILER_BYTES):
+                    wav.defect = unfinished(held_s)
+                    if present > _UNKNOWN_SIZE:
+                        wav.defect = f"its header cannot count past 4 GB; it holds {held_s:.1f} s"
                     wav.repair = Repair(_header(fmt, present, order), body)
                     break
                 if position % 2:  # libsndfile loses its place at an odd chunk without padding
@@ -100,6 +107,9 @@ def _sound_follows(
     if end - position <= slack:
         return False
     for start in (position, position + 1):
+        file.seek(start)
+        if _OPENING.match(file.read(12)):
+            return False
         chunk = _chunk_at(file, start, order)
         # Samples can spell a name by chance, but hardly also a size that fits.
         if chunk and (start + 8 + chunk[1] <= end or chunk[0] in _METADATA or chunk[0][:3] == b"ID3"):

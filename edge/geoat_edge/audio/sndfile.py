@@ -9,17 +9,17 @@ from pathlib import Path
 
 import soundfile
 
+from geoat_edge.audio.chunks import inspect_ending, is_joined_flac
 from geoat_edge.audio.ogg import read_runs
-from geoat_edge.audio.recording import LONGEST_PAUSE_S, Block, Part, Recording, cut_short
+from geoat_edge.audio.recording import LONGEST_PAUSE_S, Block, Part, Recording, cut_short, joined, unfinished
 from geoat_edge.audio.repair import Repair, RepairedFile
-from geoat_edge.audio.riff import inspect_wav
+from geoat_edge.audio.riff import MAX_TRAILER_BYTES, inspect_wav
 
 _UNKNOWN_LENGTH = 2**62
 _OPUS_GRANULES_A_SECOND = 48000
 _FLAC_LENGTH = slice(21, 26)  # but for its first four bits
-_FLAC_METADATA_BYTES, _FLAC_TRAILER_BYTES = 16384, 4096
-# How libsndfile's log says that an AIFF, AU or W64 file states more bytes than it has.
-_STATED_AND_HELD = re.compile(r"^ *(?:SSND|Data Size|riff) *: (\d+) \(should be (\d+)\)", re.MULTILINE)
+# How libsndfile's log says that a W64 file states more bytes than it has.
+_STATED_AND_HELD = re.compile(r"^ *riff *: (\d+) \(should be (\d+)\)", re.MULTILINE)
 
 
 class _Stream(soundfile.SoundFile):
@@ -39,8 +39,8 @@ def describe(path: Path) -> Recording | None:
     # It estimates an MP3's length, and steps over damage in one without a word.
     if head.startswith((b"ID3", b"\xff")):
         return None
-    wav = inspect_wav(path)
-    repair = wav.repair if wav else None
+    wav, ending = inspect_wav(path), inspect_ending(path)
+    repair = wav.repair if wav else ending.repair
     try:
         with _open(path, repair) as file:
             parts = (Part(0, file.frames, repair),)
@@ -55,8 +55,12 @@ def describe(path: Path) -> Recording | None:
             sizes = _STATED_AND_HELD.search(file.extra_info)
     except (soundfile.LibsndfileError, TypeError):  # soundfile wants a rate for a `.raw` name
         return None
-    if sizes and int(sizes[1]) > int(sizes[2]):
+    if (wav or ending).is_joined:
+        return joined(whole)
+    if ending.is_cut or (sizes and int(sizes[1]) > int(sizes[2])):
         return replace(whole, defect=cut_short(whole.duration_s))
+    if ending.repair:
+        return replace(whole, defect=unfinished(whole.duration_s))
     return replace(whole, defect=wav.defect if wav else None)
 
 
@@ -78,19 +82,14 @@ def read_blocks(recording: Recording, start: int) -> Iterator[Block]:
 
 def _is_flac_length_true(recording: Recording, head: bytes) -> bool:
     """Whether it starts at sample 0 and ends where it says, as seen when told of twice as many."""
-    shortest_block, largest_block_bytes = (
-        int.from_bytes(head[8:10], "big"),
-        int.from_bytes(head[15:18], "big"),
-    )
-    most_bytes = (recording.frames // max(shortest_block, 1) + 1) * largest_block_bytes
-    size = recording.path.stat().st_size
-    if 0 < most_bytes < size - _FLAC_METADATA_BYTES:  # files were joined, and each ends at that number
+    if is_joined_flac(recording.path):
         return False
+    size = recording.path.stat().st_size
     length = int.from_bytes(head[_FLAC_LENGTH], "big") + recording.frames
     header = head[: _FLAC_LENGTH.start] + (length % 2**40).to_bytes(5, "big")
     with RepairedFile(recording.path, Repair(header, len(header))) as raw, _Stream(raw) as file:
         file.seek(recording.frames - 1)
-        is_last = len(file.read(2)) == 1 and size - raw.tell() < _FLAC_TRAILER_BYTES
+        is_last = len(file.read(2)) == 1 and size - raw.tell() < MAX_TRAILER_BYTES
         file.seek(0)
         return is_last
 

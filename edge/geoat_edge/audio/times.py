@@ -9,8 +9,11 @@ NEEDS_ZONE = "its time has no zone; give --timezone, such as Europe/Helsinki or 
 OFFSET = r"(?P<sign>[+-])(?P<hours>\d\d?)(?::? ?(?P<minutes>\d\d?))?"
 YEAR = r"(?<!\d)(?P<year>(?:19|20)\d\d)"
 DATE = rf"{YEAR}[-_:./ ]?(?P<month>\d\d)[-_:./ ]?(?P<day>\d\d)"
-CLOCK = r"(?P<hour>\d\d|\d(?=[.:]\d\d[.:]\d\d\s[AP]M\b))[-_:.h ]?(?P<minute>\d\d)[-_:.m ]?(?P<second>\d\d)"
-HALF = r"(?:\s(?P<half>[AP])M(?![a-z\d]))?"
+CLOCK = (
+    r"(?P<hour>\d\d|\d(?=[-.:]\d\d[-.:]\d\d[\s_-]?[AP]M(?![a-z\d])))"
+    r"[-_:.h ]?(?P<minute>\d\d)[-_:.m ]?(?P<second>\d\d)"
+)
+HALF = r"(?:(?P<pause>[\s_-]?)(?P<half>[AP])M(?![a-z\d]))?"
 STAMP = re.compile(
     rf"{DATE}[T ]?{CLOCK}(?:[.,](?P<fraction>\d+))?{HALF} ?(?P<utc>Z|UTC|GMT)?(?:{OFFSET})?", re.IGNORECASE
 )

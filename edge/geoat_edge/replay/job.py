@@ -25,7 +25,7 @@ from geoat_edge.replay.workers import count_processes, start_workers
 from geoat_edge.settings import ReplaySettings
 from geoat_edge.sinks.files.journal import Journal
 from geoat_edge.sources.folders import find_files
-from geoat_edge.sources.recordings import RecordingSource, pipe_source, read_sources
+from geoat_edge.sources.recordings import RecordingSource, hide_positions, pipe_source, read_sources
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +47,7 @@ def replay(paths: Sequence[Path], settings: ReplaySettings) -> None:
             files = find_files(paths, defects.add)
             found = read_sources(files, given, zone, defects.add)
             sources = list(progress.track(found, len(files), description="Reading headers"))
-        windows = _tag(sources, settings, defects)
+        windows = _tag(hide_positions(sources) if settings.coarsen else sources, settings, defects)
     defects.raise_if_any(windows)
 
 

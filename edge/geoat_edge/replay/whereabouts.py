@@ -27,7 +27,7 @@ class Whereabouts:
         position = self._fixed or source.position
         if self._track and source.start and (time := source.time_at(offset_s)):
             position = self._track.position_in(
-                source.name, source.start, source.recording.duration_s, offset_s
+                source.recording.path.name, source.start, source.recording.duration_s, offset_s
             )
             if not position and not self._has_left_track:
                 self._has_left_track = True

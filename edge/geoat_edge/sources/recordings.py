@@ -3,12 +3,13 @@
 import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta, tzinfo
 from pathlib import Path
 
 from geoat_edge.audio.excerpts import Excerpt
 from geoat_edge.audio.metadata import read_origin
+from geoat_edge.audio.names import without_positions
 from geoat_edge.audio.recording import Recording
 from geoat_edge.audio.sound_files import describe
 from geoat_edge.audio.windows import SHORTEST_TAIL_S
@@ -70,6 +71,14 @@ def read_sources(
         given = (
             given + timedelta(seconds=recording.duration_s) if given and recording.has_true_length else None
         )
+
+
+def hide_positions(sources: Sequence[RecordingSource]) -> list[RecordingSource]:
+    """Some recorders put their exact place into the name. A number keeps the names apart."""
+    return [
+        replace(source, name=without_positions(source.name, f"[place {number}]"))
+        for number, source in enumerate(sources, 1)
+    ]
 
 
 def pipe_source(recording: Recording, given: datetime | None) -> RecordingSource:
