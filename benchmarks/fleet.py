@@ -10,6 +10,7 @@ import json
 import logging
 import os
 import shutil
+import socket
 import statistics
 import tempfile
 import threading
@@ -40,6 +41,8 @@ from tests.support.messages import health, record
 from tests.support.microphone import VirtualMicrophone
 from tests.support.processes import wait_until
 from tests.support.shared import REPOSITORY
+
+LINK_BYTES_PER_S = 32_000  # the whole daemon's
 
 
 class SimulatedNode:
@@ -92,17 +95,44 @@ class Wire:
 
     def __init__(self, broker):
         self.bytes, self.starts, self.models = Counter(), [], {}
+        self.delays, self._last_piece = {False: [], True: []}, 0
         broker.subscribe("geoat/#").client.on_message = self._take
 
     def _take(self, _client, _data, message):
         _, node, kind = message.topic.split("/", 2)
         if kind in ("orders", "requests", "pieces"):
             self.bytes[node] += Outgoing(message.topic, message.payload).packet_size
+            if (node, kind) == ("whole", "pieces"):
+                self._last_piece = time.time()
         elif kind == "windows":
             sent = json.loads(message.payload)
             self.models.setdefault(sent["model"].partition("-")[0], set()).add(node)
             if node == "whole":
                 self.starts.append(datetime.fromisoformat(sent["start"].replace("Z", "+00:00")).timestamp())
+                is_fetching = time.time() - self._last_piece < 3
+                self.delays[is_fetching].append(time.time() - self.starts[-1] - WINDOW_S)
+
+
+@contextlib.contextmanager
+def slow_link(port):
+    """The port of a relay to this one, which carries LINK_BYTES_PER_S each way."""
+
+    def carry(source, sink):
+        with contextlib.suppress(OSError), sink:
+            while data := source.recv(1400):
+                time.sleep(len(data) / LINK_BYTES_PER_S)
+                sink.sendall(data)
+
+    def accept():
+        with contextlib.suppress(OSError):
+            while True:
+                ends = listener.accept()[0], socket.create_connection(("127.0.0.1", port))
+                for pair in (ends, ends[::-1]):
+                    threading.Thread(target=carry, args=pair, daemon=True).start()
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=accept, daemon=True).start()
+        yield listener.getsockname()[1]
 
 
 def muted(model, folder):
@@ -161,14 +191,14 @@ def start_fleet(folder, count, broker, stack):
 
 
 def start_daemon(folder, broker, stack):
-    microphone = stack.enter_context(VirtualMicrophone())
+    microphone, port = stack.enter_context(VirtualMicrophone()), stack.enter_context(slow_link(broker.port))
     street, rate = soundfile.read(REPOSITORY / "examples/street.flac", frames=160_000)
     soundfile.write(folder / "street.wav", np.tile(street, 120), rate)
     microphone.play(folder / "street.wav")
     flags = [
         "--node=whole",
         "--mqtt-user=whole",
-        f"--mqtt={broker.url}",
+        f"--mqtt=127.0.0.1:{port}",
         f"--fleet-key={folder / 'fleet.key'}",
     ]
     flags += ["--device=testmic", "--position=45,-30", f"--map={REPOSITORY / 'examples/town.osm'}"]
@@ -216,6 +246,11 @@ def main():
         print(f"the daemon: {before:.0f} MB before, peak {peak:.0f} MB, {peak + capture:.0f} MB with capture")
         steps = np.diff(sorted(set(wire.starts)))
         print(f"its {len(steps) + 1} windows start {steps.min():.2f} to {steps.max():.2f} s apart")
+        for is_fetching, delays in wire.delays.items():
+            if delays:
+                when = "during a transfer" if is_fetching else "otherwise"
+                median, longest = statistics.median(delays), max(delays)
+                print(f"{len(delays)} arrive {median:.2f} s (at most {longest:.2f}) after their end {when}")
 
 
 if __name__ == "__main__":

@@ -29,8 +29,8 @@ SOUND = tone(LOW_HZ, 1)
 
 
 def documented_broker(folder, *options):
-    """With AWS's limit on a message. Its subscriber port has no ACL."""
-    broker = Mosquitto(folder, options=["max_packet_size 131072", *options])
+    """With AWS's limit on a message, unless there are options. Its subscriber port has no ACL."""
+    broker = Mosquitto(folder, options=options or ["max_packet_size 131072"])
     (acl,) = re.findall(r"```\n(pattern write.*?)```", (REPOSITORY / "docs/fleet.md").read_text(), re.S)
     (folder / "acl").write_text(acl)
     return broker

@@ -10,7 +10,7 @@ import pytest
 import soundfile
 
 from geoat_edge.model.bundle import open_bundle
-from tests.fleet.support import documented_broker, make_model
+from tests.fleet.support import QuickNode, documented_broker, make_model
 from tests.hub.support import Hub
 from tests.support.daemon import Daemon
 from tests.support.microphone import RATE, VirtualMicrophone
@@ -106,3 +106,21 @@ def test_kills_during_a_transfer_leave_a_working_model_and_one_command_goes_back
     fleet.hub.run("rollback")
     assert caught_up(fleet) == [fleet.own] * 2
     assert json.loads(fleet.hub.run("orders", "--json").stdout)["log"][0]["text"].startswith("rolled back")
+
+
+def test_a_new_node_catches_up_through_a_broker_with_small_messages_that_retains_nothing(
+    tmp_path, tiny_model
+):
+    options = "retain_available false", "max_packet_size 40000"
+    with (
+        documented_broker(tmp_path / "broker", *options) as broker,
+        Hub(tmp_path, "--mqtt", broker.url, "--mqtt-user=hub") as hub,
+    ):
+        (tmp_path / "key").write_text(hub.api.get("/orders/key").text)
+        hub.api.post("/orders/settings", json={"nodes": "bus-*", "settings": {"withhold": ["Low"]}})
+        hub.run("rollout", "bus-*", "--model", make_model(tmp_path / "next", ballast=200_000), "--at-once")
+        hub.wait_collecting()
+        with QuickNode(tmp_path / "state", "bus-9", broker, tmp_path / "key", tiny_model) as node:
+            wait_until(lambda: node.orders.in_force, 120)
+            assert node.next_record().model.startswith("next") and node.tags() == []
+            wait_until(lambda: not hub.get("/hub")["faults"])

@@ -51,7 +51,7 @@ class Downloads:
                 sync(path)
                 return path
             path.unlink()
-        raise InputError("the hub's copy of a file does not match its hash; roll it out again")
+        raise InputError("the hub's copy of a file does not match its hash; roll back, and out again")
 
     def keep_only(self, hashes: Collection[str]) -> None:
         for path in self._folder.glob("*"):

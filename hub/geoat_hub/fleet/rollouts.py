@@ -202,7 +202,11 @@ class Steward:
             name: (Span(since - PAST_S, since), Span(since, now)) for name in nodes if name not in members
         }
         for name, seen in stage.items():
-            if seen.began:
+            # A clock that is years off would have the whole store read.
+            if (
+                seen.began
+                and abs(nodes[name].health.time.timestamp() - nodes[name].last_seen) < LONGEST_STAGE_S
+            ):
                 after = Span(seen.began, nodes[name].health.time.timestamp() + PAST_S, seen.model)
                 spans[name] = Span(seen.ordered - PAST_S, seen.ordered, seen.old_model), after
         changes = measure(hub, spans) if spans.keys() & stage.keys() else {}
@@ -225,11 +229,8 @@ class Steward:
         self._say(rollout, f"stage {number}: {progress}")
 
     def _widen(self, rollout: sqlite3.Row, nodes: dict[str, Node], members: dict[str, Any]) -> None:
-        number, stage, ids = (
-            rollout["number"],
-            rollout["stage"] + 1,
-            {key.public.id for key in Keyring(self._hub.folder).all()},
-        )
+        number, stage = rollout["number"], rollout["stage"] + 1 if members else 1
+        ids = {key.public.id for key in Keyring(self._hub.folder).all()}
         ready = [
             name
             for name, node in nodes.items()
