@@ -101,10 +101,10 @@ def _from_json(copy: Path, columns: tuple[str, ...]) -> str:
                 ELSE r IS NULL OR r.level IS NOT NULL
                     OR (r.id IS NOT NULL AND r.tags IS NOT NULL AND NOT contains(line, '"rule"'))
             END AS is_record
-        FROM (SELECT line, instr(line, '{{') AS brace,
-                CASE WHEN brace = 1 THEN TRY({parsed("line", columns)})
-                    WHEN brace > 1 THEN TRY({parsed("line[brace:]", columns)}) END AS r
-            FROM {_lines(copy, ["line"], chr(1), "")} WHERE line IS NOT NULL)"""
+        FROM (SELECT *, CASE WHEN brace = 1 THEN TRY({parsed("line", columns)})
+                WHEN brace > 1 THEN TRY({parsed("line[brace:]", columns)}) END AS r
+            FROM (SELECT line, instr(line, '{{') AS brace FROM {_lines(copy, ["line"], chr(1), "")}
+                WHERE line IS NOT NULL))"""
 
 
 def _from_csv(copy: Path, header: Header, columns: tuple[str, ...], path: Path) -> str:

@@ -12,14 +12,12 @@ from geoat_edge.analysis.calendar import DAY_S, LAST_TIME_S, Calendar
 from geoat_edge.analysis.database import Database, connect, literals, one
 from geoat_edge.analysis.reading import Damage, read_into
 from geoat_edge.analysis.selection import Selection, matching
+from geoat_edge.analysis.strays import span_without_strays
 from geoat_edge.analysis.windows import MEASURED
 from geoat_edge.core.errors import InputError
 from geoat_edge.core.messages import WINDOW_S
 
 MAX_NODES = 500
-# A few windows this far from all others come from a wrong clock.
-_STRAY_DAYS = 30
-_STRAY_SHARE, _STRAY_WINDOWS = 0.02, 10
 _SECONDS = "epoch_ms(start) / 1000"
 
 
@@ -111,17 +109,8 @@ class Records:
             GROUP BY floor(time / {DAY_S}) ORDER BY 1""").fetchall()
         if not days:
             raise InputError("no record lies between --from and --to")
-        stretches = [days[0]]
-        for since, until, windows in days[1:]:
-            if since - stretches[-1][1] > _STRAY_DAYS * DAY_S:
-                stretches.append((since, until, windows))
-            else:
-                stretches[-1] = (stretches[-1][0], max(until, stretches[-1][1]), stretches[-1][2] + windows)
-        most = max(windows for *_, windows in stretches)
-        few = max(_STRAY_SHARE * most, min(_STRAY_WINDOWS, most / 2))
-        kept = [stretch for stretch in stretches if stretch[2] > few]
-        since, until = kept[0][0] if first is None else first, kept[-1][1] if last is None else last
-        if strays := [each for each in stretches if each[1] <= since or each[0] >= until]:
+        since, until, strays = span_without_strays(days, first, last)
+        if strays:
             outside = f"{_SECONDS} < {since} OR {_SECONDS} >= {until}"
             example = one(self.db, f"SELECT strftime(make_timestamp({int(strays[0][0] * 1e6)}), '%Y-%m-%d')")
             self._forget_times(outside)
