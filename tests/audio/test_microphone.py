@@ -101,6 +101,14 @@ def test_a_known_week_shows_a_deaf_microphone_where_nights_are_quiet(tmp_path):
     assert hearing.shortfall_db(snow, None) < 0 < hearing.shortfall_db(deaf, None)
 
 
+@pytest.mark.parametrize(("before", "is_faint"), [([55] * 30, True), ([55, 48, 41, 34, 28] * 6, False)])
+def test_a_side_street_that_drops_to_hiss_is_deaf_but_not_one_that_sinks_to_it(tmp_path, before, is_faint):
+    hearing = Hearing(RunSettings(state_dir=tmp_path), "mic", 1)
+    for db in before + [24] * 6:
+        hearing.add(measure(noise(db - 100)[:, 0], 8000, 100), 100)
+    assert hearing.is_faint == is_faint
+
+
 @pytest.mark.parametrize("offset_db", [None, 100])
 def test_a_real_night_after_a_real_street_is_no_fault_but_the_street_45_db_down_is(tmp_path, offset_db):
     def levels(name, db_spl):

@@ -70,6 +70,12 @@ def microphone_check(folder, model, env, *flags):
     return json.loads(edge("doctor", "--json", *node, *flags, env=env).stdout)["checks"][0]
 
 
+def test_a_very_faint_microphone_is_doubted_before_anything_is_known(tmp_path, tiny_model):
+    environment = file_microphone(tmp_path, NOISE[: 5 * RATE] / 30_000)
+    check = microphone_check(tmp_path, tiny_model, environment, "--device=filemic")
+    assert check["verdict"] == "warn" and "very faint" in check["text"]
+
+
 @pytest.mark.parametrize(("channels", "live"), [(2, 2), (8, 6)])
 def test_the_live_channel_of_a_device_with_fixed_channels_is_found(tmp_path, tiny_model, channels, live):
     frames = NOISE[: 5 * RATE * channels].reshape(-1, channels) / 10_000

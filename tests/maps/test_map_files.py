@@ -144,6 +144,19 @@ def test_what_an_editor_deleted_does_not_count(tmp_path, surroundings, mark):
     assert look(surroundings(map=tmp_path / "a.osm")).pairs == {"amenity=bench"}
 
 
+def test_an_unpacked_download_is_read_and_a_node_off_the_globe_is_not(tmp_path, town):
+    off = '<node id="77" lat="95" lon="20"><tag k="shop" v="gift"/></node></osm>'
+    (path := tmp_path / "a.osm.gz").write_text(town.read_text().replace("</osm>", off))
+    assert [feature.pairs for feature in extract.Extract(path).features()] == [["amenity=cafe"]]
+
+
+def test_a_gzipped_extract_that_is_damaged_midway_is_named(tmp_path, town):
+    packed = gzip.compress(town.read_bytes())
+    (path := tmp_path / "a.osm.gz").write_bytes(packed[:10] + b"\xff" * 50)
+    with pytest.raises(InputError, match="not a readable"):
+        next(extract.Extract(path).features())
+
+
 @settings(max_examples=5)
 @given(st.lists(st.text(st.sampled_from("a ,=%@xy\u00e4\u99c5\U0001f600\n"), min_size=1), min_size=3))
 def test_any_value_comes_through_the_listing_as_it_is(tmp_path_factory, values):

@@ -79,6 +79,8 @@ def expected(folder, name):
         GPX.encode("utf-16-le"),
         GPX.encode("utf-16-be"),
         GPX.encode("utf-32"),
+        GPX.encode("utf-32-le"),
+        GPX.encode("utf-16")[:-3],
         GPX.encode("cp1252"),
         gzip.compress(GPX.encode()),
         gzip.compress(GPX.encode("utf-16"))[:-8],
@@ -95,7 +97,7 @@ def expected(folder, name):
         GPX + ASTRAY[: ASTRAY.index(":00Z")],
         GPX + "\0" * 3_000_000,
     ],
-    ids=range(30),
+    ids=range(32),
 )
 def test_gpx_as_programs_and_power_cuts_leave_it(read, content):
     assert at(read(content, "a.GPX"), 5) == HALFWAY

@@ -81,7 +81,8 @@ def is_joined_flac(path: Path) -> bool:
 
 def is_joined_mp4(path: Path) -> bool:
     """FFmpeg passes over a second index, and so over its sound, unless that comes in fragments."""
-    names, at = [], 0
+    names: list[bytes] = []
+    at = 0
     with path.open("rb") as file:
         end = file.seek(0, io.SEEK_END)
         while at + 8 <= end and len(names) < MAX_CHUNKS:

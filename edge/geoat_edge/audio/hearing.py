@@ -18,8 +18,8 @@ FALL_DB = 39
 LOW_DB_SPL, LOW_DBFS = 30, -55
 # Once a whole day is known, so are its nights.
 UNDER_QUIETEST_DB = 20
-# With nothing known yet, a flat level under this is the electronics' own hiss.
-HISS_DB_SPL, HISS_SPREAD_DB = 26, 2
+# A flat level under this is the electronics' own hiss, unless the place has come near it before.
+HISS_DB_SPL, HISS_SPREAD_DB, HISS_UNDER_QUIETEST_DB = 26, 2, 15
 _DAY = 86_400 // WINDOW_S
 _FADING = 1 - 1 / (7 * _DAY)
 _SAVE_EVERY = 3600 // WINDOW_S
@@ -49,13 +49,16 @@ class Hearing:
     def shortfall_db(self, level: Level, offset_db: float | None) -> float:
         """Positive for a level that is too faint to be this place."""
         dbfs = level.LAeq - (offset_db or 0)
+        is_flat = level.LA10 - level.LA90 < HISS_SPREAD_DB
+        hiss_dbfs = HISS_DB_SPL - offset_db if is_flat and offset_db is not None else -np.inf
         if self._counts.sum() < 0.5:
-            is_hiss = offset_db is not None and level.LA10 - level.LA90 < HISS_SPREAD_DB
-            return HISS_DB_SPL - level.LAeq if is_hiss else -np.inf
+            return hiss_dbfs - dbfs
+        quietest_dbfs = self._exceeded_dbfs(0.99)
         low_dbfs = LOW_DBFS if offset_db is None else LOW_DB_SPL - offset_db
         limit = min(self._exceeded_dbfs(0.5) - FALL_DB, low_dbfs)
+        limit = max(limit, min(hiss_dbfs, quietest_dbfs - HISS_UNDER_QUIETEST_DB))
         if self._counts.sum() >= _DAY:
-            limit = max(limit, self._exceeded_dbfs(0.99) - UNDER_QUIETEST_DB)
+            limit = max(limit, quietest_dbfs - UNDER_QUIETEST_DB)
         return limit - dbfs
 
     def add(self, level: Level, offset_db: float | None) -> None:

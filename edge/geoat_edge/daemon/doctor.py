@@ -36,6 +36,7 @@ LISTEN_S = 4
 TOP_SCORES = 3
 GPS_PATIENCE_S = 6
 LEAST_FREE_MB = 100
+VERY_FAINT_DBFS = -85  # 35 dB SPL on a MEMS microphone, which is as insensitive as any
 
 
 class Outcome(NamedTuple):
@@ -223,6 +224,9 @@ def _describe(heard: Heard, by_daemon: bool) -> Outcome:
             for number, dbfs in enumerate(tuning.channel_levels, 1)
         )
     )
+    is_doubtful = not (problems or calibration) and level.LAeq < VERY_FAINT_DBFS
+    if is_doubtful:
+        parts.insert(1, "that is very faint, unless the place is silent: check the gain and the cable")
     if not calibration:
         parts.append("`geoat-edge calibrate` gives dB SPL")
     facts = {
@@ -236,4 +240,4 @@ def _describe(heard: Heard, by_daemon: bool) -> Outcome:
         "scores": top,
         "from_daemon": by_daemon,
     }
-    return Outcome("FAIL" if problems else "ok", "; ".join(parts), facts)
+    return Outcome("FAIL" if problems else "warn" if is_doubtful else "ok", "; ".join(parts), facts)

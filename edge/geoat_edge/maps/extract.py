@@ -4,6 +4,7 @@ import bz2
 import contextlib
 import functools
 import gzip
+import zlib
 from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -29,7 +30,8 @@ from geoat_edge.maps.osm_pairs import OSM_KEYS
 
 MAX_BYTES = 2_000_000_000
 _FORMATS = {".pbf": "pbf", ".osm": "osm", ".xml": "osm", ".gz": "osm.gz", ".bz2": "osm.bz2"}
-_XML_OPENERS: dict[str, Any] = {"osm": open, "osm.gz": gzip.open, "osm.bz2": bz2.open}
+_XML_OPENERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZ": bz2.open}
+_UNREADABLE = RuntimeError, ValueError, EOFError, zlib.error, gzip.BadGzipFile, expat.ExpatError
 
 
 class _Relation(NamedTuple):
@@ -124,7 +126,9 @@ class Extract:
             if attributes.get("action") == "delete" or attributes.get("visible") == "false":
                 deleted.add(kind[0] + attributes.get("id", ""))
 
-        if opener := _XML_OPENERS.get(self._format):
+        if self._format != "pbf":
+            with self._path.open("rb") as file:  # a browser may unpack a download, and keep its name
+                opener = _XML_OPENERS.get(file.read(2), open)
             parser = expat.ParserCreate()
             parser.StartElementHandler = note
             with opener(self._path, "rb") as file:
@@ -145,7 +149,7 @@ class Extract:
     def _reading(self) -> Iterator[None]:
         try:
             yield
-        except (RuntimeError, ValueError, EOFError, expat.ExpatError, osmium.InvalidLocationError) as error:
+        except (*_UNREADABLE, osmium.InvalidLocationError) as error:
             raise InputError(f"{self._path} is not a readable OpenStreetMap extract: {error}") from None
 
 
@@ -153,7 +157,7 @@ def _nodes(lines: list[list[str]]) -> list[Feature]:
     return [
         Feature(pairs_of(values).stored, point_shape((float(lon[1:]), float(lat[1:]))))
         for _, values, lon, lat in lines
-        if lon != "x"
+        if lon != "x" and abs(float(lon[1:])) <= 180 and abs(float(lat[1:])) <= 90
     ]
 
 

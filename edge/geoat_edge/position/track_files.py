@@ -26,7 +26,7 @@ _CHUNK = 1 << 16
 _MOST_CHUNKS_BEFORE_A_POINT = 160  # 10 MB
 _GPX = re.compile(r"<(?:\w{1,40}:)?(?:gpx|trkpt|wpt)\b")
 # All that is read of a track is ASCII, so every code page reads as well as UTF-8 does.
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be"]
 
 
 def read_points(path: Path) -> Iterator[TrackPoint | Waypoint]:
@@ -57,7 +57,8 @@ def _text(path: Path, name: str) -> Generator[str, None, None]:
     with io.BufferedReader(io.FileIO(path), _CHUNK) as stored:
         file = gzip.GzipFile(fileobj=stored) if stored.peek().startswith(b"\x1f\x8b") else stored
         try:
-            found = charset_normalizer.from_bytes(file.peek(4096)[:4096], cp_isolation=_ENCODINGS).best()
+            head = file.peek(4096)[:4096]  # a power cut may end it within a character
+            found = charset_normalizer.from_bytes(head[: len(head) // 4 * 4], cp_isolation=_ENCODINGS).best()
             decoder = codecs.getincrementaldecoder(found.encoding if found else "utf_8")("replace")
             lines, size = io.IncrementalNewlineDecoder(decoder, translate=True), 0
             while chunk := file.read1(_CHUNK):
