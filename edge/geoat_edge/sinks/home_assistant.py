@@ -65,6 +65,10 @@ class HomeAssistant(Sink):
         self._outbox.put([message])
         if alert.rule in self._rules:  # retained, for a Home Assistant that starts later
             self._client.post(message._replace(retain=True))
+        else:  # left open by a crash, and the rule has gone since: the broker still retains its start
+            self._client.post(Outgoing(message.topic, b"", retain=True))
+            self._rules_ever_shown.add(alert.rule)
+            self._announce()
 
     def _show_record(self, record: Record) -> None:
         level, tags = record.level, {tag.label: tag.score for tag in record.tags}
