@@ -12,7 +12,7 @@ from geoat_edge.settings import RunSettings
 from geoat_edge.sources.capture import Opened
 from geoat_edge.sources.network import _blocks
 from geoat_edge.sources.stream import record
-from tests.support.camera import SOUNDS, Camera, aac_sound, encoded_tone, serving
+from tests.support.camera import SOUNDS, Camera, aac_sound, encoded_tone, film, serving
 from tests.support.daemon import Daemon
 from tests.support.processes import assert_one_line_error, edge, wait_until
 
@@ -37,6 +37,17 @@ def test_a_cameras_sound_comes_at_its_true_level(tmp_path, codec):
 def test_sound_comes_over_http(tmp_path, name, codec):
     with serving(encoded_tone(tmp_path / name, codec, 16000, 3).read_bytes()) as url:
         assert level(f"{url}/audio.cgi?pwd=hunter2") == pytest.approx(-23, abs=0.5)
+
+
+@pytest.mark.parametrize(("container", "codec"), [("flv", "pcm_alaw"), ("mpegts", "aac")])
+def test_sound_is_found_behind_large_video_frames(container, codec):
+    with serving(film(container, codec)) as url:
+        assert level(url) == pytest.approx(-23, abs=0.5)
+
+
+@pytest.mark.parametrize("name", ["USB PnP: Audio (hw:1,0)", "sysdefault:CARD=Device", "Mic/Line @ desk"])
+def test_a_devices_name_is_not_taken_for_a_url(name):
+    assert RunSettings(device=name).device == name
 
 
 def test_https_needs_a_certificate_that_is_trusted(tmp_path, monkeypatch):
@@ -70,7 +81,14 @@ def test_a_wrong_password_and_a_camera_without_sound_are_named():
 
 
 @pytest.mark.parametrize(
-    ("url", "problem"), [("rtsp://127.0.0.1:9/hunter2@127.0.0.1/cam", "%2F"), ("file:///hunter2", "rtsp://")]
+    ("url", "problem"),
+    [
+        ("rtsp://127.0.0.1:9/hunter2@127.0.0.1/cam", "%2F"),
+        ("file:///hunter2", "rtsp://"),
+        ("viewer:hunter2@127.0.0.1:9/cam", "rtsp://"),
+        ("rtsp:/127.0.0.1:9/hunter2", "rtsp://"),
+        ("127.0.0.1:9/audio.cgi?pwd=hunter2", "rtsp://"),
+    ],
 )
 def test_an_unusable_url_is_refused_without_being_quoted(url, problem):
     result = edge("doctor", "--device", url)

@@ -1,6 +1,7 @@
 """Cameras on loopback: a real RTSP server with a password and video, and an HTTP server."""
 
 import contextlib
+import io
 import signal
 import subprocess
 import threading
@@ -33,6 +34,22 @@ def encoded_tone(path, codec, rate, seconds):
         frame.rate, frame.pts = rate, 0
         container.mux([*stream.encode(frame), *stream.encode(None)])
     return path
+
+
+def film(container, codec, rate=8000):
+    """3 s of that tone, muxed with video that starts first and has frames of over 100 kB."""
+    content, chance = io.BytesIO(), np.random.default_rng(0)
+    tone = 0.1 * np.sin(2 * np.pi * 997.3 * np.arange(3 * rate) / rate).astype(np.float32)
+    with av.open(content, "w", format=container) as muxer:
+        video = muxer.add_stream("libx264", rate=1, width=640, height=480, options={"preset": "ultrafast"})
+        audio = muxer.add_stream(codec, rate=rate, layout="mono")
+        for second, samples in enumerate(tone.reshape(3, 1, rate)):
+            picture = av.VideoFrame.from_ndarray(chance.integers(0, 256, (480, 640, 3), np.uint8))
+            sound = av.AudioFrame.from_ndarray(samples, format="flt", layout="mono")
+            picture.pts, sound.rate, sound.pts = second, rate, second * rate + rate // 10
+            muxer.mux([*video.encode(picture), *audio.encode(sound)])
+        muxer.mux([*video.encode(None), *audio.encode(None)])
+    return content.getvalue()
 
 
 def aac_sound(path):

@@ -36,7 +36,8 @@ _OPTIONS = {
     "allowed_media_types": "audio",
     "codec_whitelist": ",".join([*_CODECS, *(f"pcm_{kind}" for kind in _PCM)]),
     "rtsp_flags": "prefer_tcp",
-    "probesize": "32768",
+    # FLV names its sound only after a key frame, which can be megabytes. The duration bounds the wait.
+    "probesize": "4000000",
     "analyzeduration": "500000",
     "max_probe_packets": "1",
     "max_size": "4096",  # of a WAV stream's packets

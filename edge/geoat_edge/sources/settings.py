@@ -1,5 +1,6 @@
 """Which microphone to use, and which of its channels."""
 
+import re
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
@@ -9,6 +10,8 @@ from geoat_edge.core.secret import SecretUrl
 from geoat_edge.core.settings import Settings, Shown
 
 SCHEMES = ("rtsp", "rtsps", "http", "https")
+# Taken for a device's name, a mistyped URL would be quoted in logs and health, with its password.
+_MEANT_AS_URL = re.compile(r"://|^\W*(rtsps?|https?)[:/]|:\S+@\w|/.*[?&/]\w+=", re.IGNORECASE)
 
 
 class ChannelSettings(Settings):
@@ -32,7 +35,7 @@ class MicrophoneSettings(ChannelSettings):
     def _hide_a_url(cls, device: Any, as_declared: Any) -> Any:
         if isinstance(device, SecretUrl):
             return device
-        if not (isinstance(device, str) and "://" in device):
+        if not (isinstance(device, str) and _MEANT_AS_URL.search(device)):
             return as_declared(device)
         scheme, _, rest = device.strip().partition("://")
         if scheme.lower() not in SCHEMES:
