@@ -73,6 +73,18 @@ def test_a_peak_holds_for_the_rules_minutes():
     assert moments(levels([50, 90] + [50] * 9), LAFmax_over=85, minutes=1) == [(1, "start"), (7, "ceased")]
 
 
+def test_a_class_that_comes_within_the_minutes_of_a_peak_raises_the_alert():
+    records = [sample_record(0, level=90), sample_record(1), sample_record(2, {"Siren": 0.9})]
+    (at, start), _ = alerts_of(records, labels=["Siren"], LAFmax_over=85, minutes=1)
+    assert (at, start.LAFmax, start.start) == (2, 95, NOON)
+
+
+@pytest.mark.parametrize("minutes", [None, 1])
+def test_a_mean_at_the_limit_is_not_over_it(minutes):
+    assert moments(levels([55] * 6), LAeq_over=55, minutes=minutes) == []
+    assert moments(levels([55.01] * 6), LAeq_over=55, minutes=minutes)
+
+
 def test_a_class_must_last_its_minutes_but_may_pause():
     song = [0.9] * 12 + [0.1] * 2
     assert moments(scores(song * 3, "Music"), labels=["Music"], minutes=5)[0] == (29, "start")

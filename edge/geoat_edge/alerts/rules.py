@@ -59,7 +59,9 @@ Number = Annotated[float, Field(strict=True)]
 
 
 class Rule(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, str_strip_whitespace=True)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, str_strip_whitespace=True, defer_build=True
+    )
 
     name: str = Field(min_length=1, max_length=64)
     labels: Annotated[

@@ -23,6 +23,9 @@ class Verdict(IntEnum):
     HOLDS = 2
 
 
+FAILS, WAVERS, HOLDS = Verdict
+
+
 class Heard(NamedTuple):
     """One or more windows. Small, since a rule may keep a day of them."""
 
@@ -67,6 +70,10 @@ class RuleWatch:
         self.open: _Open | None = None
         self.has_limits, self.is_timed = bool(rule.limits), rule.is_timed
         self._span_s = 60 * (rule.minutes or 0)
+        # The powers above which the mean, rounded as it is published, holds and wavers.
+        self._loud, self._nearly_loud = (
+            10 ** (((rule.LAeq_over or 0) + 0.005 - below) / 10) for below in (0, WAVER_DB)
+        )
         self._tags: tuple[object, list[Tag]] = None, []
         self.forget()
 
@@ -89,14 +96,20 @@ class RuleWatch:
             self._recent_s, self._energy = heard.duration_s, heard.energy
 
     def add(self, moment: Moment) -> Alert | None:
-        self.remember(moment.heard)
-        verdict = min(self._class_verdict(moment), self._mean_verdict(), self._peak_verdict(moment.heard))
+        rule, heard = self.rule, moment.heard
+        if self._span_s:
+            self.remember(heard)
+        verdict = self._class_verdict(moment) if rule.labels else HOLDS
+        if rule.LAeq_over is not None:
+            verdict = min(verdict, self._mean_verdict(heard))
+        if rule.LAFmax_over is not None:
+            verdict = min(verdict, self._peak_verdict(heard, rule.LAFmax_over))
         if not (alert := self.open):
-            return self._start(moment) if verdict == Verdict.HOLDS else None
-        alert.heard = alert.heard.plus(moment.heard)
-        if verdict == Verdict.HOLDS:
+            return self._start(moment) if verdict == HOLDS else None
+        alert.heard = alert.heard.plus(heard)
+        if verdict == HOLDS:
             alert.held, alert.last, alert.held_until = alert.heard, moment.record, moment.end
-        elif verdict == Verdict.FAILS or alert.heard.duration_s - alert.held.duration_s >= self._patience_s():
+        elif verdict == FAILS or alert.heard.duration_s - alert.held.duration_s >= self._patience_s():
             return self.end("ceased")
         return None
 
@@ -141,7 +154,8 @@ class RuleWatch:
 
     def _start(self, moment: Moment) -> Alert:
         heard, record = moment.heard, moment.record
-        if self.rule.LAeq_over is not None or not self.has_limits:  # a peak is told by its own window
+        # A peak is told by its own window, if that is this one.
+        if self.rule.LAeq_over is not None or self._since_loud_s:
             for earlier in list(self.recent)[:-1]:
                 heard = heard.plus(earlier)
         start = moment.end and moment.end - timedelta(seconds=heard.duration_s)
@@ -154,38 +168,32 @@ class RuleWatch:
         return max(WAVER_S, PAUSE_SHARE * self._span_s)
 
     def _class_verdict(self, moment: Moment) -> Verdict:
-        if not (labels := self.rule.labels):
-            return Verdict.HOLDS
-        duration_s = moment.heard.duration_s
+        labels, duration_s = self.rule.labels, moment.heard.duration_s
         nearly = not moment.nearly_tagged.isdisjoint(labels)
         tagged = nearly and not moment.heard.peaks.keys().isdisjoint(labels)
         self._since_class_s = 0 if nearly else self._since_class_s + duration_s
         if self._since_class_s > PAUSE_SHARE * self._span_s:
             self._lasted_s = 0
-            return Verdict.FAILS
+            return FAILS
         self._lasted_s += duration_s if tagged or self._lasted_s else 0
         # Without a level to average, `minutes` is how long the class must have gone on.
         has_lasted = self.has_limits or self._lasted_s >= self._span_s - 1e-3
-        return Verdict.HOLDS if tagged and has_lasted else Verdict.WAVERS
+        return HOLDS if tagged and has_lasted else WAVERS
 
-    def _mean_verdict(self) -> Verdict:
-        if (limit := self.rule.LAeq_over) is None:
-            return Verdict.HOLDS
+    def _mean_verdict(self, heard: Heard) -> Verdict:
         if self._recent_s < self._span_s - 1e-3:
-            return Verdict.FAILS
-        excess = round(_mean_db(self._energy, self._recent_s) - limit, 2)
-        return Verdict.HOLDS if excess > 0 else Verdict.WAVERS if excess > -WAVER_DB else Verdict.FAILS
+            return FAILS
+        power = self._energy / self._recent_s if self._span_s else heard.energy / heard.duration_s
+        return HOLDS if power > self._loud else WAVERS if power > self._nearly_loud else FAILS
 
-    def _peak_verdict(self, heard: Heard) -> Verdict:
-        if (limit := self.rule.LAFmax_over) is None:
-            return Verdict.HOLDS
+    def _peak_verdict(self, heard: Heard, limit: float) -> Verdict:
         self._since_loud_s = 0 if heard.loudest > limit else self._since_loud_s + heard.duration_s
         is_near = heard.loudest > limit - WAVER_DB
         self._since_nearly_loud_s = 0 if is_near else self._since_nearly_loud_s + heard.duration_s
-        span_s = max(self._span_s, 1e-6)
-        if self._since_loud_s < span_s and (self.open or self._since_loud_s == 0):
-            return Verdict.HOLDS
-        return Verdict.WAVERS if self._since_nearly_loud_s < span_s else Verdict.FAILS
+        span_s = self._span_s or 1e-6
+        if self._since_loud_s < span_s:
+            return HOLDS
+        return WAVERS if self._since_nearly_loud_s < span_s else FAILS
 
 
 def _mean_db(energy: float, duration_s: float) -> float:

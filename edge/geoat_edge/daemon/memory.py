@@ -85,7 +85,7 @@ class CrashMemory:
         ):
             self._cell, self._cell_m, self._is_first_cell = coarsener.cell, coarsener.cell_m, False
         alerts = [(alert, alert.model_dump_json().encode()) for alert in findings.alerts]
-        alerts += self._crash_endings(pipeline)
+        alerts += self._crash_endings(pipeline, FRESH_ALERTS if findings.record else 0)
         ends, safe = [alert for alert, _ in alerts if alert.state == "end"], self._safe
         if self._cell != safe.cell or {alert.id for alert in ends} - {alert.id for alert in safe.alerts}:
             safe = Unfinished(serial=safe.serial + 1, alerts=ends, cell=self._cell, cell_m=self._cell_m)
@@ -99,11 +99,11 @@ class CrashMemory:
             self._writer.start()
             self._writer.join(PATIENCE_S)
 
-    def _crash_endings(self, pipeline: Pipeline) -> Iterable[tuple[Alert, bytes]]:
+    def _crash_endings(self, pipeline: Pipeline, fresh: int) -> Iterable[tuple[Alert, bytes]]:
         watches = pipeline.alerts.open_watches()
         kept = [name for name in self._endings if name in watches]
-        self._endings = {name: self._endings[name] for name in kept[FRESH_ALERTS:]}
-        for name in (*kept[:FRESH_ALERTS], *(watches.keys() - kept)):
+        self._endings = {name: self._endings[name] for name in kept[fresh:]}
+        for name in (*kept[:fresh], *(watches.keys() - kept)):
             ending = watches[name].message("crash")
             self._endings[name] = ending, ending.model_dump_json().encode()
         return self._endings.values()
