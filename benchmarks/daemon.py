@@ -57,7 +57,9 @@ def main():
             subscriber.wait_for(WARM_UP_WINDOWS)
             percent, memory = watch(daemon, gpsd, options.seconds)
             latency_ms = 1000 * daemon.metrics()["latency_seconds"]
-            stop_s = daemon.terminate()
+            asked = time.monotonic()
+            daemon.terminate()
+            stop_s = time.monotonic() - asked
     assert {record["context"] for record in subscriber.json()} == {"fresh"}
     print(f"{'':10}{'% of a core':>12}{'peak RSS MB':>13}{'peak PSS MB':>13}")
     rows = np.column_stack([percent, memory])

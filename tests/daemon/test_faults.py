@@ -116,7 +116,9 @@ def test_everything_fails_at_once_and_comes_back(rig, hum, fault):
 
         for step in (broker.hang, gpsd.hang, microphone.hang):
             step()
-        assert daemon.terminate() < 5
+        capture = daemon.process.children()
+        daemon.terminate()  # none of the three ever answers, so a stop that waited for one would not end
+        assert not any(process.is_running() for process in capture)
 
     records = subscriber.json()
     assert (after["duration_s"], after["context"]) == (10, "fresh")  # the cached tile outlives its server

@@ -5,7 +5,6 @@ import json
 import os
 import secrets
 import socket
-import time
 import urllib.request
 
 import psutil
@@ -71,8 +70,7 @@ class Daemon:
         }
 
     def terminate(self):
-        """The seconds that a clean exit took."""
-        started = time.monotonic()
+        """Fails unless the daemon stops by itself and cleanly. benchmarks/daemon.py times that."""
         self.process.terminate()
         assert self.process.wait(30) == 0, self.log
-        return time.monotonic() - started
+        assert "STOPPING=1" in self.notices and "Traceback" not in self.log, self.log
