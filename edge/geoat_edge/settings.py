@@ -94,6 +94,9 @@ class MetricsSettings(Settings):
     metrics: Annotated[tuple[str, Annotated[int, Field(ge=1, le=65535)]] | None, Shown("[HOST:]PORT")] = (
         Field(default=None, description="Serve Prometheus metrics there; HOST is 127.0.0.1 unless given.")
     )
+    health_every: Annotated[int, Shown("SECONDS")] = Field(
+        default=300, ge=60, le=300, description="How often a node that has no news sends its health."
+    )
 
     @field_validator("metrics", mode="before")
     @classmethod

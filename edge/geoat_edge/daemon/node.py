@@ -10,6 +10,7 @@ from geoat_edge.alerts.rules import read_rules
 from geoat_edge.core.errors import UsageError
 from geoat_edge.core.messages import WINDOW_S
 from geoat_edge.daemon.health import Parts, Vitals
+from geoat_edge.daemon.health_schedule import HealthSchedule
 from geoat_edge.daemon.memory import CrashMemory
 from geoat_edge.daemon.rule_file import RuleFile
 from geoat_edge.daemon.service import notify
@@ -21,7 +22,6 @@ from geoat_edge.sinks.sink import Sink
 from geoat_edge.sources.source import Window
 
 TICK_S = 0.5
-HEALTH_EVERY_S = 60
 # No window for this long means that the input has stopped.
 OVERDUE_S = 2 * WINDOW_S
 LAST_WINDOWS_S = 1.5  # of the 5 s that a stop may take
@@ -43,8 +43,7 @@ class Node:
         CrashMemory(settings, parts.faults).serve(self._pipeline)
         self._run_id = secrets.token_hex(6)
         self._status = "tagging"
-        self._reported: object = None
-        self._next_health = 0.0
+        self._schedule = HealthSchedule(settings.health_every, self.vitals.health)
         log.info("%s tags with %s on %s", settings.node, tagger.id, tagger.backend.name)
 
     def change(self, changes: Mapping[str, Any], optional: Collection[str] = ()) -> None:
@@ -124,15 +123,14 @@ class Node:
         if status != self._status:
             self._status = status
             notify(f"STATUS={status}")
+        setup = self.vitals.settings, self.vitals.tagger.id
         # Health that was made while offline would otherwise blame the broker for another minute.
         state = (
             (status, {fault.code for fault in faults}, broker and broker.connected),
-            (self.vitals.settings, self._rule_file.rules, source.input, source.calibration),
+            (self._rule_file.rules, source.input, source.calibration),
             self._parts.follower and self._parts.follower.status(),
         )
-        if state != self._reported or time.monotonic() >= self._next_health:
-            self._reported, self._next_health = state, time.monotonic() + HEALTH_EVERY_S
-            health = self.vitals.health()
+        if health := self._schedule.due(time.monotonic(), setup, state):
             for sink in self._pipeline.sinks:
                 sink.take_health(health)
 
