@@ -1,9 +1,11 @@
 """What the three programs share: how an app is made, logs, and one-line errors."""
 
 import contextlib
+import gc
 import logging
 import os
 import sys
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 import typer
@@ -22,6 +24,17 @@ def new_app(summary: str) -> typer.Typer:
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     )
+
+
+@contextlib.contextmanager
+def importing() -> Iterator[None]:
+    """Around a command's heavy imports. They leave no garbage, but looking for it takes a tenth of them."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 class _StderrHandler(logging.Handler):

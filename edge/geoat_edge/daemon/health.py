@@ -19,11 +19,11 @@ from geoat_edge.model.live import LiveModel
 from geoat_edge.model.tagger import Tagger
 from geoat_edge.position.gps import Gps
 from geoat_edge.settings import RunSettings
-from geoat_edge.sinks.broker import BrokerSink
 from geoat_edge.sources.source import LiveSource
 
 if TYPE_CHECKING:
     from geoat_edge.fleet.follower import Follower
+    from geoat_edge.sinks.broker import BrokerSink
 
 VERSION = version("geoat")
 # The digest leaves out what is one node's own, and what would let someone guess a position or password.
@@ -48,7 +48,7 @@ class Parts:
     gps: Gps | None
     surroundings: Surroundings
     model: LiveModel
-    broker: BrokerSink | None
+    broker: "BrokerSink | None"
     faults: FaultRegister
     follower: "Follower | None" = None
 

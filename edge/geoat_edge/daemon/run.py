@@ -14,8 +14,6 @@ from geoat_edge.model.live import LiveModel
 from geoat_edge.pipeline import shown_thresholds
 from geoat_edge.position.gps import Gps
 from geoat_edge.settings import RunSettings
-from geoat_edge.sinks.broker import BrokerSink
-from geoat_edge.sinks.live import broker_sinks
 from geoat_edge.sinks.sink import Sink
 from geoat_edge.sinks.terminal import AlertLog, RecordPrinter
 from geoat_edge.sources.live import open_source
@@ -43,9 +41,14 @@ def _start(settings: RunSettings, stack: contextlib.ExitStack) -> Node:
     labels = shown_thresholds(model.tagger().bundle.manifest, settings)
     if not is_service():  # nobody would read its error, so a service goes on tagging, with a fault
         read_rules(settings, labels)
-    broker = enter(BrokerSink(settings, faults)) if settings.mqtt else None
-    sinks: list[Sink] = [broker, *map(enter, broker_sinks(settings, faults, broker))] if broker else []
-    follower = None
+    sinks: list[Sink] = []
+    broker = follower = None
+    if settings.mqtt:
+        from geoat_edge.sinks.broker import BrokerSink
+        from geoat_edge.sinks.live import broker_sinks
+
+        broker = enter(BrokerSink(settings, faults))
+        sinks += [broker, *map(enter, broker_sinks(settings, faults, broker))]
     if broker and settings.fleet_key:
         from geoat_edge.fleet.follower import Follower
 
