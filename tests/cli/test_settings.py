@@ -1,4 +1,5 @@
 import pickle
+import re
 import subprocess
 import sys
 from importlib.metadata import version
@@ -85,6 +86,19 @@ def test_help_imports_nothing_heavy():
     assert not {"numpy", "onnxruntime", "paho", "rich", "shapely"} & set(modules)
 
 
+def test_a_node_without_a_broker_imports_only_what_it_uses():
+    program = "import sys, geoat_edge.daemon.run; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert not {"paho", "rich", "av", "cryptography", "prometheus_client", "duckdb"} & set(modules)
+
+
+def test_the_manual_names_every_fault_code():
+    source = "".join(path.read_text() for path in (REPOSITORY / "edge").rglob("*.py"))
+    codes = set(re.findall(r'(?i)faults?\w*(?:\.set)?\(\s*"([a-z]+\.[a-z_]+)"', source))
+    manual = (REPOSITORY / "docs/operations.md").read_text()
+    assert len(codes) > 15 and not {code for code in codes - {"rules.time"} if f"`{code}`" not in manual}
+
+
 def test_the_manual_names_every_key():
     manual = (REPOSITORY / "docs/configuration.md").read_text()
     assert [
@@ -106,11 +120,23 @@ def test_privacy_settings_only_add_up(config, monkeypatch):
     assert load_settings(RunSettings, {"withhold": ""}, file).withhold == ("Speech", "Laughter")
 
 
-@pytest.mark.parametrize("name", ["GEOAT_WITHOLD", "GEOAT_withhold", "GEOAT_COARSE", "GEOAT_MQTT_PASWORD"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("GEOAT_WITHOLD", "GEOAT_withhold", "GEOAT_COARSE", "GEOAT_MQTT_PASWORD", "GEOTA_WITHHOLD"),
+        *("GEOAT_WITHHOLD_CLASSES", "GEOAT_EDGE_WITHHOLD", "GEOAT_COARSEN_METRES"),
+    ],
+)
 def test_a_variable_that_nearly_names_a_key_is_refused(monkeypatch, name):
     monkeypatch.setenv(name, "Speech")
     with pytest.raises(UsageError, match=f"{name} is not a setting; did you mean GEOAT_"):
         load_settings(RunSettings, {}, None)
+
+
+def test_a_second_config_cannot_silently_replace_the_first(config):
+    file = config("withold = []")
+    assert_one_line_error(edge("run", "--config", file, "--config=other.toml"), "--config once", 2)
+    assert_one_line_error(edge("run", env={"GEOAT_CONFIG": str(file)}), "'withold'", 2)
 
 
 def test_variables_of_other_commands_and_programs_are_left_alone(monkeypatch):

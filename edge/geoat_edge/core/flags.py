@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,6 +10,7 @@ from typing import Annotated, Any
 import typer
 from pydantic.fields import FieldInfo
 
+from geoat_edge.core.errors import UsageError
 from geoat_edge.core.layers import flag_name, load_settings
 from geoat_edge.core.settings import AddsUp, Repeats, Settings, metavar
 
@@ -22,23 +24,24 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
     fields = settings_class.model_fields
 
     @functools.wraps(command)
-    def wrapper(config: Path | None, **values: Any) -> None:
+    def wrapper(config: list[Path] | None, **values: Any) -> None:
+        files = set(config or map(Path, filter(None, [os.environ.get("GEOAT_CONFIG")])))
+        if len(files) > 1:  # or the first one's privacy settings would be lost without a word
+            raise UsageError("give --config once; to add to a file, use flags or variables")
         given = {name: value for name in fields if (value := values.pop(name)) is not None}
         for name, value in given.items():
             if isinstance(value, list):
                 given[name] = Repeats(value) if _adds_up(fields[name]) else ",".join(value)
-        command(settings=load_settings(settings_class, given, config), **values)
+        command(settings=load_settings(settings_class, given, next(iter(files), None)), **values)
 
     config = typer.Option(
         metavar="FILE",
-        envvar="GEOAT_CONFIG",
-        show_envvar=False,
         help="TOML file of settings. Each flag is also a key there, and a GEOAT_* variable.",
     )
     parameters = [
         *own.values(),
         *(_flag(name, field) for name, field in fields.items()),
-        _keyword("config", Annotated[Path | None, config]),
+        _keyword("config", Annotated[list[Path] | None, config]),
     ]
     vars(wrapper).update(__signature__=inspect.Signature(parameters), settings_class=settings_class)
     wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}

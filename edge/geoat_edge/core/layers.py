@@ -104,12 +104,18 @@ def _refuse_misspelt_variables(fields: Iterable[str]) -> None:
     """A lost GEOAT_WITHHOLD would publish its classes. Names that are near no key may be someone else's."""
     meant = [*fields, *_OTHER_VARIABLES]
     for name in os.environ:
-        if not name.upper().startswith(("GEOAT", "GEO_AT", "GOEAT")) or name in map(_variable, meant):
+        spelt = name.lower().replace("geo_at", "geoat")
+        if sorted(spelt[:5]) != sorted("geoat") or name in map(_variable, meant):
             continue
-        key = name.lower().removeprefix("geo_at").removeprefix("geoat").removeprefix("goeat").strip("_-")
-        if close := difflib.get_close_matches(key, meant, n=1, cutoff=0.8):
+        key = spelt[5:].strip("_-")
+        private = [
+            each
+            for each in ("withhold", "coarsen")
+            if each in meant and difflib.get_close_matches(each, key.split("_"), cutoff=0.8)
+        ]
+        if close := private or difflib.get_close_matches(key, meant, n=1, cutoff=0.8):
             # Beside a privacy setting, not even another program's key is taken on trust.
-            programs = PROGRAMS[:1] if close[0] in ("withhold", "coarsen") else PROGRAMS
+            programs = PROGRAMS[:1] if private or close[0] in ("withhold", "coarsen") else PROGRAMS
             installed = filter(importlib.util.find_spec, programs)
             if not any(name in map(_variable, keys_of([program])) for program in installed):
                 raise UsageError(f"{name} is not a setting; did you mean {_variable(close[0])}?")
