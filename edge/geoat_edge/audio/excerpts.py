@@ -69,8 +69,8 @@ def cut_excerpts(
     for step, reached in _steps(blocks, rate, first, due):
         start, frames = step.longest_run()
         if not usual and frames.shape[1] > 1:
-            usual = usual_channel(np.array_split(frames, max(len(frames) // rate, 1)))
-        samples = pick_channel(frames, asked, usual)[0] if len(frames) else frames[:, 0]
+            usual = usual_channel(np.array_split(frames, max(len(frames) // rate, 1)), rate)
+        samples = pick_channel(frames, rate, asked, usual)[0] if len(frames) else frames[:, 0]
         excerpt = step.excerpt(samples, start, reached)
         del step, frames  # the other channels are not held while this one is tagged
         yield excerpt

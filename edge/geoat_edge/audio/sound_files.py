@@ -49,7 +49,7 @@ def read_excerpts(recording: Recording, first: int = 0, channel: int | None = No
             blocks = ffmpeg.read_blocks(recording)
             due -= round(_SLACK_S * rate + _SLACK_SHARE * due)
         if not usual and recording.channels > 1 and recording.seeks_quickly and due > WINDOW_S * rate:
-            usual = usual_channel(_probes(recording))
+            usual = usual_channel(_probes(recording), rate)
         yield from itertools.islice(
             cut_excerpts(blocks, rate, start, due, channel, usual), first - start, None
         )

@@ -114,7 +114,9 @@ class Listener:
         if self._absence or not self._latest:
             return None
         frames, rate = self._latest
-        return measure(pick_channel(frames, self._channel or self._settings.channel, None)[0], rate).LAeq
+        return measure(
+            pick_channel(frames, rate, self._channel or self._settings.channel, None)[0], rate
+        ).LAeq
 
     def stop(self) -> None:
         """Ends capture, and queues the window in progress."""

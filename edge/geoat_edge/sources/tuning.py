@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from geoat_edge.audio.calibration import Calibrations, load_calibrations
-from geoat_edge.audio.channels import ALIKE_DB, channel_levels, live_channel
+from geoat_edge.audio.channels import ALIKE_DB, channel_levels, live_channel, without_hum
 from geoat_edge.audio.flags import repeats_itself
 from geoat_edge.core.errors import InputError
 from geoat_edge.core.messages import Calibration, Flag
@@ -48,13 +48,14 @@ def tune(
     calibrated = [
         number for number in stored.channels_of(opened.key, opened.mixes) if number <= opened.channels
     ]
+    sound = without_hum(levels, frames, opened.rate)
     if usual not in calibrated:
         # A channel that was left is taken back only when it is about as loud as any, for steadiness.
         hearing = [
-            number for number in calibrated if not usual or levels[number - 1] >= levels.max() - ALIKE_DB
+            number for number in calibrated if not usual or sound[number - 1] >= sound.max() - ALIKE_DB
         ]
         usual = hearing[0] if hearing else usual
-    channel = settings.channel or live_channel(levels, usual)
+    channel = settings.channel or live_channel(sound, usual)
 
     if settings.calibration_db is not None:
         calibration: Calibration | None = Calibration(offset_db=settings.calibration_db, origin="typed")
