@@ -2,26 +2,28 @@
 
 Two copies spare the card. The quick one is overwritten in place and never synced, so it outlives a kill, and
 the kernel saves it twice a minute. The safe one outlives a power cut, and is written only when an alert
-starts, or the node comes to stand in another cell.
+starts, or the node comes to stand in another cell. It takes turns between two files, so that a cut while one
+is written leaves the other.
 """
 
 import contextlib
 import os
 import threading
 from collections.abc import Container, Iterable
-from typing import Literal, TypeVar
+from pathlib import Path
+from typing import Literal, NamedTuple, TypeVar
 
 from pydantic import Field
 
 from geoat_edge.core.faults import FaultRegister
-from geoat_edge.core.files import write_atomically
+from geoat_edge.core.files import sync
 from geoat_edge.core.messages import Alert, Event, Message, Position
 from geoat_edge.pipeline import Pipeline
 from geoat_edge.privacy import STANDING_WINDOWS, coarsened
 from geoat_edge.settings import RecordSettings
 from geoat_edge.sinks.sink import Findings
 
-QUICK, SAFE = "unfinished.json", "unfinished-safe.json"
+QUICK, SAFE = "unfinished.json", ("unfinished-even.json", "unfinished-odd.json")
 PATIENCE_S = 0.5  # with a card that hangs
 # Of more open alerts than this, each window brings only the stalest up to date.
 FRESH_ALERTS = 4
@@ -40,6 +42,14 @@ class Unfinished(Message):
     cell_m: float | None = None
 
 
+class _Safe(NamedTuple):
+    """What the safe copy holds."""
+
+    serial: int
+    cell: Position | None
+    ends: set[str]
+
+
 class CrashMemory:
     def __init__(self, settings: RecordSettings, faults: FaultRegister) -> None:
         self._settings, self._folder, self._faults = settings, settings.state_dir, faults
@@ -48,12 +58,10 @@ class CrashMemory:
 
     def serve(self, pipeline: Pipeline) -> None:
         """Sends what the last run left open, and from then on keeps what is open in this one."""
-        quick, safe = self._read(QUICK), self._read(SAFE)
+        quick, safe = self._read(QUICK), max(map(self._read, SAFE), key=lambda copy: copy.serial)
         kept = quick if quick.serial >= safe.serial else safe
-        self._quick, self._safe = (
-            quick.model_dump_json().encode(),
-            safe.model_copy(update={"serial": kept.serial}),
-        )
+        self._quick = quick.model_dump_json().encode()
+        self._safe = _Safe(kept.serial, safe.cell, {alert.id for alert in safe.alerts})
         self._cell, self._cell_m, self._is_first_cell = kept.cell, kept.cell_m, True
         if kept.cell and kept.cell_m:
             pipeline.coarsener.hold(kept.cell, kept.cell_m, STANDING_WINDOWS)
@@ -86,18 +94,25 @@ class CrashMemory:
             self._cell, self._cell_m, self._is_first_cell = coarsener.cell, coarsener.cell_m, False
         alerts = [(alert, alert.model_dump_json().encode()) for alert in findings.alerts]
         alerts += self._crash_endings(pipeline, FRESH_ALERTS if findings.record else 0)
-        ends, safe = [alert for alert, _ in alerts if alert.state == "end"], self._safe
-        if self._cell != safe.cell or {alert.id for alert in ends} - {alert.id for alert in safe.alerts}:
-            safe = Unfinished(serial=safe.serial + 1, alerts=ends, cell=self._cell, cell_m=self._cell_m)
-        rest = safe.model_copy(
-            update={"events": [*findings.events, *pipeline.events.endings()], "alerts": []}
-        )
-        listed = b'"alerts":[%s]' % b",".join(text for _, text in alerts)
-        text = rest.model_dump_json().encode().replace(b'"alerts":[]', listed, 1)
+        ends = {alert.id: text for alert, text in alerts if alert.state == "end"}
+        safe, safe_text = self._safe, None
+        if self._cell != safe.cell or not ends.keys() <= safe.ends:
+            safe = _Safe(safe.serial + 1, self._cell, set(ends))
+            safe_text = self._text(safe.serial, [], ends.values())
+        events = [*findings.events, *pipeline.events.endings()]
+        text = self._text(safe.serial, events, (text for _, text in alerts))
         if text != self._quick and not (self._writer and self._writer.is_alive()):
-            self._writer = threading.Thread(target=self._write, args=[text, safe], name="memory", daemon=True)
+            self._writer = threading.Thread(
+                target=self._write, args=[text, safe, safe_text], name="memory", daemon=True
+            )
             self._writer.start()
             self._writer.join(PATIENCE_S)
+
+    def _text(self, serial: int, events: list[Event], alerts: Iterable[bytes]) -> bytes:
+        rest = Unfinished(serial=serial, events=events, cell=self._cell, cell_m=self._cell_m)
+        return (
+            rest.model_dump_json().encode().replace(b'"alerts":[]', b'"alerts":[%s]' % b",".join(alerts), 1)
+        )
 
     def _crash_endings(self, pipeline: Pipeline, fresh: int) -> Iterable[tuple[Alert, bytes]]:
         watches = pipeline.alerts.open_watches()
@@ -113,22 +128,32 @@ class CrashMemory:
             return Unfinished.model_validate_json((self._folder / name).read_bytes())
         return Unfinished()
 
-    def _write(self, text: bytes, safe: Unfinished) -> None:
+    def _write(self, text: bytes, safe: _Safe, safe_text: bytes | None) -> None:
         fault = None
         try:
-            with os.fdopen(
-                os.open(self._settings.state_path(QUICK), os.O_WRONLY | os.O_CREAT, 0o600), "wb"
-            ) as file:
-                # Padded, since truncating a file makes ext4 write it out at once.
-                file.write(text.ljust(os.fstat(file.fileno()).st_size))
-            if safe is not self._safe:
-                write_atomically(self._folder / SAFE, safe.model_dump_json().encode(), mode=0o600)
+            _overwrite(self._settings.state_path(QUICK), text)
+            if safe_text:
+                _overwrite(self._folder / SAFE[safe.serial % 2], safe_text, synced=True)
             self._quick, self._safe = text, safe
         except OSError as error:
             fault = (
                 f"a crash would leave events and alerts open: cannot write {self._folder}: {error.strerror}"
             )
         self._faults.set("state.disk", fault)
+
+
+def _overwrite(path: Path, text: bytes, synced: bool = False) -> None:
+    file = os.open(path, os.O_WRONLY | os.O_CREAT | (os.O_DSYNC if synced else 0), 0o600)
+    try:
+        size = os.fstat(file).st_size
+        # Padded, since truncating a file makes ext4 write it out at once.
+        left = text.ljust(size)
+        while left:
+            left = left[os.write(file, left) :]
+    finally:
+        os.close(file)
+    if synced and not size:
+        sync(path.parent)
 
 
 def _in_order(alert: Alert) -> tuple[float, bool]:
