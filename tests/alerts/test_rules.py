@@ -23,6 +23,11 @@ def read(tmp_path_factory):
     return read
 
 
+@pytest.mark.parametrize("unit", ["dBA", "dB(A)", "dB"])
+def test_the_unit_on_a_sound_level_meter_means_db_spl(read, unit):
+    assert read(GOOD + f'LAeq_over = 55\nunit = "{unit}"') == read(GOOD + "LAeq_over = 55")
+
+
 def test_a_file_as_people_type_it_reads_as_a_clean_one(read):
     clean = 'labels = ["Music"]\nLAeq_over = 55.0\nhours = "23:00-07:00"\ndays = ["Fri", "Sat", "Sun"]\n'
     typed = 'labels = "music"\nLAeq_over = 55\nunit = "dbspl"\n'

@@ -124,8 +124,14 @@ def test_what_is_open_at_a_crash_is_closed_once_at_the_next_start(start):
 
 
 def test_a_power_cut_leaves_no_alert_on_and_a_long_alert_syncs_once(start, tmp_path, monkeypatch):
-    syncs, fsync = [], os.fsync
+    syncs, fsync, opened = [], os.fsync, os.open
     monkeypatch.setattr(os, "fsync", lambda file: syncs.append(fsync(file)))
+
+    def open_and_count(path, flags, *more, **named):
+        syncs.extend([path] if flags & os.O_DSYNC else [])
+        return opened(path, flags, *more, **named)
+
+    monkeypatch.setattr(os, "open", open_and_count)
     monkeypatch.setattr(memory, "PATIENCE_S", 30)
     node, _ = start()
     for number in range(20):
@@ -133,6 +139,28 @@ def test_a_power_cut_leaves_no_alert_on_and_a_long_alert_syncs_once(start, tmp_p
     assert len(syncs) == 2  # the file and its folder
     (tmp_path / memory.QUICK).write_bytes(bytes(300))
     assert states(start()[1].alerts) == [("hum", "crash")]
+
+
+def test_a_power_cut_while_an_alert_is_written_down_leaves_the_earlier_ones(
+    start, tmp_path, rules, monkeypatch
+):
+    monkeypatch.setattr(memory, "PATIENCE_S", 30)
+    rules.write_text(HUM + '[[rule]]\nname = "long"\nlabels = ["Low"]\nminutes = 0.3\n')
+    node, sink = start()
+    node.tag(window()), node.tag(window(number=1))
+    assert len(sink.alerts) == 2
+    (torn,) = [path for path in map(tmp_path.joinpath, memory.SAFE) if "long" in path.read_text()]
+    for path in (torn, tmp_path / memory.QUICK):
+        path.write_bytes(path.read_bytes()[:200])
+    assert states(start()[1].alerts) == [("hum", "crash")]
+
+
+def test_the_last_health_of_a_stopped_node_has_no_alert(start):
+    node, sink = start()
+    node.tag(window())
+    node.step()
+    node.finish()
+    assert [health.alerts for health in sink.healths] == [["hum"], []]
 
 
 def test_what_a_crash_left_obeys_privacy_that_became_stricter(start):

@@ -28,7 +28,7 @@ _DAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "su
 _DAY_GROUPS = {"weekdays": "mon-fri", "weekday": "mon-fri", "weekends": "sat-sun", "weekend": "sat-sun"}
 _DASH = r"\s*(?:[-\u2013\u2014]|\bto\b)\s*"
 _CLOCK = r"(\d\d?)(?:[:.]([0-5]\d))?"
-_UNITS = {"dbspl": "dB SPL", "dbfs": "dBFS"}
+_UNITS = dict.fromkeys(["dbspl", "db", "dba", "db(a)"], "dB SPL") | {"dbfs": "dBFS"}
 
 
 def _hours(text: Any) -> tuple[int, int]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from geoat_edge.alerts.rules import read_rules
 from geoat_edge.core.errors import UsageError
-from geoat_edge.core.messages import WINDOW_S
+from geoat_edge.core.messages import WINDOW_S, Health
 from geoat_edge.daemon.health import Parts, Vitals
 from geoat_edge.daemon.health_schedule import HealthSchedule
 from geoat_edge.daemon.memory import CrashMemory
@@ -83,6 +83,7 @@ class Node:
         if untagged:
             log.warning("%d windows stay untagged, since the model is behind", untagged)
         self._pipeline.interrupt("stopped")
+        self._send(self.vitals.health())  # the broker retains it, and its alerts have ended
 
     def tag(self, window: Window) -> None:
         self._take_up_changes()
@@ -131,8 +132,11 @@ class Node:
             self._parts.follower and self._parts.follower.status(),
         )
         if health := self._schedule.due(time.monotonic(), setup, state):
-            for sink in self._pipeline.sinks:
-                sink.take_health(health)
+            self._send(health)
+
+    def _send(self, health: Health) -> None:
+        for sink in self._pipeline.sinks:
+            sink.take_health(health)
 
 
 def _fitted(settings: RunSettings, optional: list[str], tagger: Tagger) -> RunSettings:
