@@ -109,6 +109,11 @@ def test_a_side_street_that_drops_to_hiss_is_deaf_but_not_one_that_sinks_to_it(t
     assert hearing.is_faint == is_faint
 
 
+def test_an_offset_of_zero_does_not_make_a_loud_steady_sound_hiss(tmp_path):
+    hearing = Hearing(RunSettings(state_dir=tmp_path), "mic", 1)
+    assert hearing.shortfall_db(measure(noise(-29)[:, 0], 8000, 0), 0) < 0
+
+
 @pytest.mark.parametrize("offset_db", [None, 100])
 def test_a_real_night_after_a_real_street_is_no_fault_but_the_street_45_db_down_is(tmp_path, offset_db):
     def levels(name, db_spl):

@@ -20,6 +20,8 @@ LOW_DB_SPL, LOW_DBFS = 30, -55
 UNDER_QUIETEST_DB = 20
 # A flat level under this is the electronics' own hiss, unless the place has come near it before.
 HISS_DB_SPL, HISS_SPREAD_DB, HISS_UNDER_QUIETEST_DB = 26, 2, 15
+# No microphone clips this low, so such an offset, as 0 is, says nothing of how loud the place is.
+LEAST_OFFSET_DB = 60
 _DAY = 86_400 // WINDOW_S
 _FADING = 1 - 1 / (7 * _DAY)
 _SAVE_EVERY = 3600 // WINDOW_S
@@ -49,6 +51,7 @@ class Hearing:
     def shortfall_db(self, level: Level, offset_db: float | None) -> float:
         """Positive for a level that is too faint to be this place."""
         dbfs = level.LAeq - (offset_db or 0)
+        offset_db = offset_db if offset_db and offset_db >= LEAST_OFFSET_DB else None
         is_flat = level.LA10 - level.LA90 < HISS_SPREAD_DB
         hiss_dbfs = HISS_DB_SPL - offset_db if is_flat and offset_db is not None else -np.inf
         if self._counts.sum() < 0.5:

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from geoat_edge.core.flags import with_settings
+from geoat_edge.core.program import importing
 from geoat_edge.settings import ReplaySettings
 
 
@@ -20,6 +21,7 @@ def replay(
     settings: ReplaySettings,
 ) -> None:
     """Tag recordings."""
-    from geoat_edge.replay.job import replay
+    with importing():
+        from geoat_edge.replay.job import replay
 
     replay(paths, settings)

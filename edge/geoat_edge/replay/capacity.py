@@ -6,8 +6,6 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-import psutil
-
 # A process takes as long to load its model as to tag about ten windows.
 WINDOWS_A_PROCESS = 24
 MEMORY_SHARE = 0.8
@@ -40,6 +38,8 @@ def usable_cores() -> int:
 
 
 def free_bytes() -> int:
+    import psutil  # a short job never asks
+
     free = int(psutil.virtual_memory().available)
     for group in _groups():
         for limit, use, cached in _MEMORY_FILES:
