@@ -95,6 +95,7 @@ class Wire:
 
     def __init__(self, broker):
         self.bytes, self.starts, self.models = Counter(), [], {}
+        self.in_force = {}
         self.delays, self._last_piece = {False: [], True: []}, 0
         broker.subscribe("geoat/#").client.on_message = self._take
 
@@ -104,6 +105,10 @@ class Wire:
             self.bytes[node] += Outgoing(message.topic, message.payload).packet_size
             if (node, kind) == ("whole", "pieces"):
                 self._last_piece = time.time()
+        elif kind == "health":
+            serial = json.loads(message.payload)["orders"]["in_force"]
+            if serial != self.in_force.get(node, [0])[0]:
+                self.in_force[node] = serial, time.time()
         elif kind == "windows":
             sent = json.loads(message.payload)
             self.models.setdefault(sent["model"].partition("-")[0], set()).add(node)
@@ -172,6 +177,7 @@ def step(what, hub, wire, *command):
 def start_fleet(folder, count, broker, stack):
     starter = starter_bundle()
     lighten()
+    os.nice(10)  # or their threads starve the programs that are measured
     shared = {"mqtt": broker.url, "fleet_key": folder / "fleet.key", "backend": "cpu"}
     nodes = [
         SimulatedNode(
@@ -209,6 +215,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=200)
     parser.add_argument("--model", type=Path, help="an adapted starter; default: one with three more classes")
+    parser.add_argument("--threshold-only", action="store_true", help="end after the first step")
     given = parser.parse_args()
     logging.disable(logging.WARNING)
     with contextlib.ExitStack() as stack:
@@ -227,6 +234,11 @@ def main():
 
         print(f"{'':20}{'s':>7}{'hub CPU s':>11}{'nodes':>7}{'median kB':>11}{'most kB':>9}")
         step("a threshold", hub, wire, "set", "*", "--threshold=Bell=0.6")
+        ordered = datetime.fromisoformat(hub.get("/orders")["log"][0]["time"].replace("Z", "+00:00"))
+        waits = [when - ordered.timestamp() for _, when in wire.in_force.values()]
+        print(f"  in force {statistics.median(waits):.1f} s (at most {max(waits):.1f}) after it was logged")
+        if given.threshold_only:
+            return
         most = step("the adapted starter", hub, wire, "rollout", "*", "--model", model, "--watch=0.3")
         step(
             "a mute model", hub, wire, "rollout", "*", "--model", muted(model, folder / "mute"), "--watch=0.3"

@@ -12,7 +12,7 @@ from geoat_edge.core.errors import first_problem
 from geoat_edge.core.messages import Health, LevelUnit, Message, Record, Tag, Time
 from geoat_edge.mqtt.connection import Incoming
 
-# Two missed health messages.
+# A node without records sends health each minute.
 SILENT_AFTER_S = 150
 # How far a window's start may be ahead of the time in a health message that was made before it.
 CLOCK_SLACK_S = 60
