@@ -76,7 +76,7 @@ def make_record(
         file=occasion.file,
         offset_s=window.started if occasion.file else None,
     )
-    return record, Sound(window, scores)
+    return record, Sound(window, scores, thresholds, manifest.thresholds, settings.coarsen)
 
 
 class Pipeline:

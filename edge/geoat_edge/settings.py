@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, field_validator
 
+from geoat_edge.clips.settings import ClipSettings
 from geoat_edge.core.messages import Position
 from geoat_edge.core.settings import (
     AddsUp,
@@ -17,7 +18,6 @@ from geoat_edge.core.settings import (
     UserPath,
 )
 from geoat_edge.core.zones import ZoneName
-from geoat_edge.fleet.settings import FleetSettings
 from geoat_edge.maps.settings import MapSettings
 from geoat_edge.model.settings import ModelSettings
 from geoat_edge.mqtt.settings import PublishSettings
@@ -150,7 +150,7 @@ class PipelineSettings(
         return self.position and Position(lat=self.position[0], lon=self.position[1], source="fixed")
 
 
-class RunSettings(MetricsSettings, PipelineSettings, FleetSettings, GpsSettings, MicrophoneSettings):
+class RunSettings(MetricsSettings, PipelineSettings, ClipSettings, GpsSettings, MicrophoneSettings):
     pass
 
 

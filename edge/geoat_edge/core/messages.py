@@ -187,6 +187,13 @@ class Orders(Message):
     pinned: bool | None = Field(default=None, exclude_if=_absent, description="Its config names a model.")
 
 
+class Sampling(Message):
+    """The node sends its hub clips of sound."""
+
+    a_day: int
+    with_voices: bool = Field(description="Whether windows with a hint of voices are taken too.")
+
+
 class Health(Versioned):
     """How the node is doing. Counts start with the process."""
 
@@ -217,3 +224,4 @@ class Health(Versioned):
     config_digest: str | None = Field(default=None, description="Equal on nodes that are set up alike.")
     alerts: list[str] = Field(default=[], description="The rules that hold now.")
     orders: Orders | None = Field(default=None, exclude_if=_absent, description="Only with a fleet key.")
+    clips: Sampling | None = Field(default=None, exclude_if=_absent, description="Only while it is on.")

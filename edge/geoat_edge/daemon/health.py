@@ -117,4 +117,5 @@ class Vitals:
             config_digest=self.digest(),
             alerts=self.alerts.holding(),
             orders=parts.follower.status() if parts.follower else None,
+            clips=self.settings.sampling,
         )

@@ -10,6 +10,7 @@ from geoat_edge.sinks.sink import Sink
 # By the setting that turns each on.
 SINKS = {
     "home_assistant": "geoat_edge.sinks.home_assistant:HomeAssistant",
+    "clips_a_day": "geoat_edge.sinks.clips:ClipSink",
     "fiware": "geoat_edge.sinks.fiware:Fiware",
 }
 

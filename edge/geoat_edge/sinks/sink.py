@@ -29,6 +29,9 @@ class Sound:
 
     window: Window
     scores: Mapping[str, float]
+    thresholds: Mapping[str, float]  # in force, and only of the classes that are published
+    model_thresholds: Mapping[str, float]
+    coarsen: float | None
 
 
 class Sink:
