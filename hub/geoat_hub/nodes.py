@@ -184,4 +184,5 @@ def _row(row: Any, open_alerts: list[dict[str, Any]], silent_before: float) -> d
         "alerts": open_alerts,
         "model": health.get("model") or record.get("model"),
         "version": health.get("version"),
+        "clips_a_day": (health.get("clips") or {}).get("a_day"),
     }

@@ -18,6 +18,7 @@ PACKAGES = (
     "geoat_hub",
     "geoat_hub.notifications",
     "geoat_hub.fleet",
+    "geoat_hub.review",
 )
 
 

@@ -25,6 +25,7 @@ function status(row, time) {
   const state = { offline: chip(`Offline${since}`, "bad"), silent: chip(`Silent${since}`, "bad"), imported: chip("Not live") }[row.state];
   return [
     state ?? (!row.troubled && chip("Working", "good")),
+    row.clips_a_day ? chip(`Sends ${counted(row.clips_a_day, "sound clip")} a day`) : null,
     ...row.alerts.map(({ rule, start }) => chip(`${rule}, began ${ago(start, time)}`, "alert")),
     ...row.faults.map((text) => element("div", { className: "fault" }, text)),
   ];
