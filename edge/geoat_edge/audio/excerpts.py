@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from geoat_edge.audio.channels import pick_channel, usual_channel
-from geoat_edge.audio.recording import Block
+from geoat_edge.audio.recording import Decoded
 from geoat_edge.audio.windows import SHORTEST_TAIL_S
 from geoat_edge.core.messages import WINDOW_S
 
@@ -60,7 +60,7 @@ class _Step:
 
 
 def cut_excerpts(
-    blocks: Iterable[Block], rate: int, first: int, due: int, asked: int | None, usual: int | None
+    blocks: Iterable[Decoded], rate: int, first: int, due: int, asked: int | None, usual: int | None
 ) -> Iterator[Excerpt]:
     """One for each step from number `first` on, as soon as it is complete.
 
@@ -76,7 +76,7 @@ def cut_excerpts(
         yield excerpt
 
 
-def _steps(blocks: Iterable[Block], rate: int, first: int, due: int) -> Iterator[tuple[_Step, int]]:
+def _steps(blocks: Iterable[Decoded], rate: int, first: int, due: int) -> Iterator[tuple[_Step, int]]:
     """Each step, and the frame that the recording is known to reach."""
     steps = [_Step(first, rate)]
 

@@ -12,7 +12,7 @@ import av
 import numpy as np
 
 from geoat_edge.audio.chunks import is_joined_mp4
-from geoat_edge.audio.recording import LONGEST_PAUSE_S, Block, Recording, cut_short, joined
+from geoat_edge.audio.recording import LONGEST_PAUSE_S, Decoded, Recording, cut_short, joined
 from geoat_edge.core.errors import InputError
 
 # Formats that hold their own sound. A playlist or script could name a URL or another file.
@@ -75,7 +75,7 @@ class Decoder:
     def close(self) -> None:
         self._container.close()
 
-    def blocks(self) -> Iterator[Block]:
+    def blocks(self) -> Iterator[Decoded]:
         at, end_s = 0, self._start_s
         form, converter = None, av.AudioResampler()
         for frame, start_s, timed, after_error in itertools.chain(self._first, self._frames):
@@ -89,7 +89,7 @@ class Decoder:
                 frames = converted.to_ndarray().reshape(converted.samples, -1)
                 if frames.shape[1] != self.channels:
                     frames = frames[:, np.arange(self.channels) % frames.shape[1]]
-                yield Block(at, frames, timed)
+                yield Decoded(at, frames, timed)
                 at += len(frames)
 
     def describe(self, path: Path) -> Recording:
@@ -181,7 +181,7 @@ def describe(path: Path) -> Recording:
         return decoder.describe(path)
 
 
-def read_blocks(recording: Recording) -> Iterator[Block]:
+def read_blocks(recording: Recording) -> Iterator[Decoded]:
     with _open(recording.path) as decoder:
         yield from decoder.blocks()
 

@@ -14,7 +14,9 @@ MIN_RATE, MAX_RATE = 1000, 768_000
 LONGEST_PAUSE_S = 6 * 3600  # past this, it is the timestamp that is wrong
 
 
-class Block(NamedTuple):
+class Decoded(NamedTuple):
+    """A block of a file's frames."""
+
     at: int  # frames since the recording began, those that were lost included
     frames: np.ndarray  # rows, with a column for each channel
     timed: bool = True  # False after a loss of unknown length

@@ -11,7 +11,15 @@ import soundfile
 
 from geoat_edge.audio.chunks import inspect_ending, is_joined_flac
 from geoat_edge.audio.ogg import read_runs
-from geoat_edge.audio.recording import LONGEST_PAUSE_S, Block, Part, Recording, cut_short, joined, unfinished
+from geoat_edge.audio.recording import (
+    LONGEST_PAUSE_S,
+    Decoded,
+    Part,
+    Recording,
+    cut_short,
+    joined,
+    unfinished,
+)
 from geoat_edge.audio.repair import Repair, RepairedFile
 from geoat_edge.audio.riff import MAX_TRAILER_BYTES, inspect_wav
 
@@ -64,7 +72,7 @@ def describe(path: Path) -> Recording | None:
     return replace(whole, defect=wav.defect if wav else None)
 
 
-def read_blocks(recording: Recording, start: int) -> Iterator[Block]:
+def read_blocks(recording: Recording, start: int) -> Iterator[Decoded]:
     """A second at a time, from `start` or before. A second that cannot be read is left out."""
     rate = recording.rate
     for part in recording.parts:
@@ -74,7 +82,7 @@ def read_blocks(recording: Recording, start: int) -> Iterator[Block]:
                 if at > part.at:
                     file.seek(at - part.at)
                 while len(frames := file.read(min(rate - at % rate, end - at), "float32", always_2d=True)):
-                    yield Block(at, frames)
+                    yield Decoded(at, frames)
                     at += len(frames)
                 break
             at = at - at % rate + rate if recording.seeks_quickly else end

@@ -16,7 +16,7 @@ MAX_AREA_TILES = 1_000_000  # 20° by 20°
 
 
 class _Shapes(NamedTuple):
-    """Points, lines and polygons, never collections, each with the index of one tag."""
+    """Points, lines and polygons, never collections, each with the index of one pair."""
 
     geometry: np.ndarray
     pair: np.ndarray

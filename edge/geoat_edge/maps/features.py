@@ -1,4 +1,4 @@
-"""OpenStreetMap objects as tagged shapes, read the same way from an extract and from Overpass."""
+"""OpenStreetMap objects as shapes with pairs, read the same way from an extract and from Overpass."""
 
 import struct
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""How an OpenStreetMap tag is spelt, and which of them make up a place."""
+"""How a pair, which OpenStreetMap calls a tag, is spelt, and which pairs make up a place."""
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -12,7 +12,7 @@ LARGEST_SIDE_M = 5000
 
 
 class SquareRule(BaseModel):
-    """Which tags around a position a model reads."""
+    """Which pairs around a position a model reads."""
 
     model_config = ConfigDict(frozen=True)
 

@@ -1,4 +1,4 @@
-"""One tile of a map: its stored form, and the rule for which of its tags count in a square."""
+"""One tile of a map: its stored form, and the rule for which of its pairs count in a square."""
 
 import json
 import math
@@ -23,7 +23,7 @@ _UINT16 = np.dtype("<u2")
 class Tile:
     """`outlines` holds points, lines and the edges of areas; `fills` holds areas as oriented rings.
 
-    Each is three rows with a column per vertex: x, y, and a code. The code is twice the index in `tags`,
+    Each is three rows with a column per vertex: x, y, and a code. The code is twice the index in `pairs`,
     plus one if a line runs on to the next vertex.
     """
 
@@ -80,7 +80,7 @@ class Tile:
 
 
 def _meeting(vertices: np.ndarray, box: Box) -> np.ndarray:
-    """Tag indexes of the vertices inside the box, and of the lines that cross it."""
+    """Pair indexes of the vertices inside the box, and of the lines that cross it."""
     x, y, code = vertices
     beyond = (x < math.ceil(box.west)).view(np.uint8)
     for bit, side in ((2, x > int(box.east)), (4, y < math.ceil(box.south)), (8, y > int(box.north))):
@@ -97,7 +97,7 @@ def _meeting(vertices: np.ndarray, box: Box) -> np.ndarray:
 
 
 def _winding(vertices: np.ndarray, x: float, y: float, pair_count: int) -> np.ndarray:
-    """For each tag, how many times its rings wind around the point."""
+    """For each pair, how many times its rings wind around the point."""
     # Half a step in, so that the point is never level with a vertex or on the tile's border.
     x, y = (min(int(value), STEPS - 1) + 0.5 for value in (x, y))
     above, code = vertices[1] > int(y), vertices[2]
