@@ -89,7 +89,7 @@ def test_help_imports_nothing_heavy():
 def test_a_node_without_a_broker_imports_only_what_it_uses():
     program = "import sys, geoat_edge.daemon.run; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", program], text=True).split()
-    assert not {"paho", "rich", "av", "cryptography", "prometheus_client", "duckdb"} & set(modules)
+    assert not {"paho", "rich", "av", "cryptography", "prometheus_client", "filelock"} & set(modules)
 
 
 def test_the_manual_names_every_fault_code():

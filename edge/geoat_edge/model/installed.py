@@ -2,10 +2,10 @@
 
 import secrets
 import shutil
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Annotated, Literal
 
-from filelock import FileLock
 from pydantic import BaseModel, Field, StringConstraints, ValidationError
 
 from geoat_edge.core.errors import InputError, first_problem
@@ -83,7 +83,9 @@ class InstalledModels:
     def _held(self) -> list[Path]:
         return [*(choice for choice in self.history() if isinstance(choice, Path)), *built_bundles()]
 
-    def _lock(self) -> FileLock:
+    def _lock(self) -> AbstractContextManager[object]:
+        from filelock import FileLock
+
         self._settings.state_path(self._folder.name).mkdir(exist_ok=True)
         return FileLock(self._folder / "lock")
 
