@@ -29,6 +29,7 @@ from geoat_edge.model.cpu import CpuBackend
 from geoat_edge.model.known_inputs import extreme_sounds, known_inputs
 from geoat_edge.model.logmel import LogMel
 from geoat_edge.model.quantise import Feed, to_fp16
+from geoat_export.adapted import MOST_CLIPS, write_adapted
 from geoat_export.comparison import PYTORCH, EagerBackend, Inputs, Result, compare, cpu_ms, objection
 from geoat_export.destination import bundle_destination
 from geoat_export.graph import write_fp32
@@ -37,7 +38,8 @@ from geoat_export.pair_table import full_pair_table
 from geoat_export.settings import BundleSettings
 from geoat_export.validation import validation_clips
 from geoat_train.data.clips import Clip, targets_of
-from geoat_train.run import POOLING, Run, load_run
+from geoat_train.run import Run, load_run
+from geoat_train.settings import STARTER
 
 log = logging.getLogger(__name__)
 
@@ -49,11 +51,15 @@ _TESTS = ("test", "test_withheld", "test_shuffled")
 def export_bundle(run_folder: Path, maps: Sequence[Path], settings: BundleSettings) -> Bundle:
     run = load_run(run_folder)
     with bundle_destination(settings.out) as folder:
-        clips = validation_clips(run, settings.clips, settings.audio_dir)
-        table = full_pair_table(run, maps, settings.cache_dir)
-        graphs = _Graphs(run, table, clips, folder)
-        report = {"clips": len(clips), "graphs": graphs.keep_the_accurate(settings.precisions)}
-        finish_bundle(folder, _description(run, settings, report), table, graphs.answer)
+        if run.config.backbone == STARTER:
+            clips = validation_clips(run, min(settings.clips, MOST_CLIPS), settings.audio_dir)
+            write_adapted(run.adapted(), _description(run, settings, {}), clips, settings, folder)
+        else:
+            clips = validation_clips(run, settings.clips, settings.audio_dir)
+            table = full_pair_table(run, maps, settings.cache_dir)
+            graphs = _Graphs(run, table, clips, folder)
+            report = {"clips": len(clips), "graphs": graphs.keep_the_accurate(settings.precisions)}
+            finish_bundle(folder, _description(run, settings, report), table, graphs.answer)
     return open_bundle(settings.out)
 
 
@@ -139,7 +145,7 @@ def _description(run: Run, settings: BundleSettings, report: dict[str, Any]) -> 
         front_end=config.front_end,
         bandwidth_hz=config.bandwidth_hz,
         square=config.square,
-        pooling=POOLING,
+        pooling=config.pooling,
         provenance={
             "run": os.path.relpath(run.folder.resolve(), settings.out.resolve()),
             **config.model_dump(

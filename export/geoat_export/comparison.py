@@ -59,10 +59,10 @@ def compare(
         heard = list(progress.track(pool.map(hear, clips), len(clips), description="Comparing graphs"))
     logits = dict(zip(backends, np.stack(heard, axis=1), strict=True))
     reference = sigmoid(logits[PYTORCH])
-    return {name: _result(values, reference, targets) for name, values in logits.items()}
+    return {name: result_of(values, reference, targets) for name, values in logits.items()}
 
 
-def _result(logits: np.ndarray, reference: np.ndarray, targets: np.ndarray) -> Result:
+def result_of(logits: np.ndarray, reference: np.ndarray, targets: np.ndarray) -> Result:
     scores = np.nan_to_num(sigmoid(logits))
     return {
         "macro_map": macro_map(targets, scores),
@@ -109,7 +109,8 @@ def as_table(report: dict[str, Any]) -> str:
     for name, row in report["graphs"].items():
         figures = f"{row['macro_map']:11.4f}{row['micro_map']:11.4f}{row['score_difference']:12.1e}"
         lines.append(f"{name:8}{row['mb']:7.1f}{row['cpu_ms']:9.1f}{figures}  {row['verdict']}")
-    lines.append(f"On {report['clips']} validation clips and one thread. A CPU only emulates fp16.")
+    part = report.get("part", "validation")
+    lines.append(f"On {report['clips']} {part} clips and one thread. A CPU only emulates fp16.")
     return "\n".join(lines)
 
 

@@ -1,4 +1,5 @@
 import csv
+import itertools
 import json
 import shutil
 from dataclasses import replace
@@ -11,8 +12,10 @@ from hypothesis import strategies as st
 
 from geoat_edge.core.errors import InputError
 from geoat_train.data.clips import Clip, Dataset, targets_of
+from geoat_train.data.folds import make_folds
 from geoat_train.data.loading import load_dataset
-from geoat_train.data.splits import PARTS, make_split, sites_of, write_split
+from geoat_train.data.sites import sites_of
+from geoat_train.data.splits import PARTS, make_split, write_split
 
 LABELS = ["common", "middling", "rare"]
 
@@ -88,6 +91,33 @@ def test_scattered_fixes_of_one_spot_are_one_site(fixes):
 def test_a_route_does_not_chain_into_one_site_and_named_sites_stay_apart():
     assert sites_of(at_metres(range(0, 180, 30))).tolist() == [0, 0, 1, 1, 2, 2]
     assert sites_of(at_metres([-10, 0, 10], [None, "Quay", "Depot"])).tolist() == [0, 0, 1]
+
+
+def bus(count, step_m):
+    clips = [replace(clip, labels=frozenset({"common"})) for clip in at_metres(np.arange(count) * step_m)]
+    return Dataset(Path("/nowhere/clips.csv"), clips, LABELS)
+
+
+def metres_between(clips, others):
+    return min(abs(clip.position[0] - other.position[0]) for clip in clips for other in others) * 111_195
+
+
+@given(st.integers(0, 999), st.integers(150, 2000))
+def test_a_bus_s_overlapping_squares_are_never_on_both_sides(seed, step_m):
+    data = bus(100, step_m)
+    parts = make_split(data, seed).clips(data)
+    assert all(metres_between(*pair) > 1000 for pair in itertools.combinations(parts.values(), 2))
+    assert sum(map(len, parts.values())) > 60
+    folds = make_folds(data, seed, None, None)
+    assert folds.scored.tolist() == list(range(100))
+    for rows in folds.rounds:
+        assert metres_between(*([data.clips[row] for row in side] for side in rows)) > 1000
+
+
+def test_a_route_within_one_square_cannot_be_split_by_site():
+    for split in (make_split, make_folds):
+        with pytest.raises(InputError, match=r"squares overlap.*--split paper"):
+            split(bus(15, 60), 1, None, None)
 
 
 def test_one_split_s_folder_serves_every_seed(tmp_path):

@@ -19,6 +19,7 @@ from geoat_train.data.labels import coarsened, folded
 from geoat_train.data.loading import heard, load_dataset
 from geoat_train.data.places import with_map_pairs, with_only_keys
 from geoat_train.hardware import choose_hardware
+from geoat_train.reports.tables import CONDITIONS
 from geoat_train.run import CONFIG, Run, is_run, load_run
 from geoat_train.scoring import Scorer, assess
 from geoat_train.settings import EvaluateSettings
@@ -33,9 +34,18 @@ def evaluate(folder: Path, source: Path | None, settings: EvaluateSettings) -> d
     if source is None and isinstance(model, Bundle):
         raise UsageError("a bundle lists no clips; give the run that it came from, or a data set, after it")
     source = source or folder
+    if is_run(source) and not (run := load_run(source)).clips(settings.part):
+        if source.resolve() != folder.resolve() or settings.part != "test" or settings.map:
+            raise UsageError(
+                f"{source} was cross-validated, and has no {settings.part} clips; give new clips"
+            )
+        log.info("the run has learnt from all its clips, so these are the figures of its cross-validation")
+        return {condition: run.metrics[condition] for condition in CONDITIONS}
     data = _clips_of_run(source, settings) if is_run(source) else load_dataset(source, settings)
     if source.resolve() != folder.resolve():
         data = _without_learnt(data, model)
+    if not is_run(source):
+        data = _without_chosen(data)
     if settings.map:
         data = with_map_pairs(data, settings.map, about.square)
     elif any(clip.position and not clip.pairs for clip in data.clips) and not is_run(source):
@@ -50,7 +60,8 @@ def evaluate(folder: Path, source: Path | None, settings: EvaluateSettings) -> d
     clips = with_only_keys(data.clips, about.square.keys)
     if isinstance(model, Run):
         table = model.pair_table(frozenset().union(*(clip.pairs for clip in clips)), settings.cache_dir)
-        scorer, thresholds = model.scorer(choose_hardware(settings.accelerator, "off")), model.thresholds
+        scorer = model.scorer(choose_hardware(settings.accelerator, "off"), settings.cache_dir)
+        thresholds = model.thresholds
     else:
         table, scorer, thresholds = model.pair_table(), bundle_scorer(model), model.manifest.thresholds
     columns = _shared_labels(data, about.labels)
@@ -100,6 +111,15 @@ def _without_learnt(data: Dataset, model: Run | Bundle) -> Dataset:
     if left_out := len(data.clips) - len(clips):
         log.info(f"leaving out {left_out} clip(s) that the run has learnt from")
     return replace(data, clips=clips)
+
+
+def _without_chosen(data: Dataset) -> Dataset:
+    fair = [clip for clip in data.clips if not clip.chosen]
+    if not fair:
+        log.warning("every clip was chosen for its scores, so these figures do not hold for other sound")
+    elif left_out := len(data.clips) - len(fair):
+        log.info(f"leaving out {left_out} chosen clip(s), which are no fair sample")
+    return replace(data, clips=fair or data.clips)
 
 
 def _shared_labels(data: Dataset, known: list[str]) -> dict[str, int]:

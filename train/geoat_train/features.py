@@ -32,7 +32,7 @@ def cached_logmels(
     clips: Sequence[Clip], front_end: FrontEnd, bandwidth_hz: float, cache_dir: Path
 ) -> Sounds:
     cache = ArrayCache(cache_dir, "logmels", (front_end, bandwidth_hz))
-    read = _cached(cache, clips, fresh_logmels(front_end, bandwidth_hz), "Computing log-mels")
+    read = cached(cache, clips, fresh_logmels(front_end, bandwidth_hz), "Computing log-mels")
     return lambda batch: read(batch).reshape(len(batch), front_end.frames, front_end.mels)
 
 
@@ -59,7 +59,7 @@ def cached_embeddings(
         bandwidth_hz,
         hardware.mixed_precision,
     )
-    return _cached(ArrayCache(cache_dir, "embeddings", recipe), clips, embed, "Embedding clips")
+    return cached(ArrayCache(cache_dir, "embeddings", recipe), clips, embed, "Embedding clips")
 
 
 def no_sound(clips: Sequence[Clip]) -> np.ndarray:
@@ -74,7 +74,7 @@ def weights_digest(module: nn.Module) -> str:
     return digest.hexdigest()
 
 
-def _cached(cache: ArrayCache, clips: Sequence[Clip], compute: Sounds, description: str) -> Sounds:
+def cached(cache: ArrayCache, clips: Sequence[Clip], compute: Sounds, description: str) -> Sounds:
     by_digest = {clip.digest: clip for clip in clips}
     cache.fill(
         list(by_digest), lambda digests: compute([by_digest[digest] for digest in digests]), 32, description

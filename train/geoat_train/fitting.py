@@ -6,10 +6,9 @@ import os
 import shutil
 from pathlib import Path
 
-import safetensors.torch
 import torch
 
-from geoat_edge.core.files import atomic, write_atomically
+from geoat_edge.core.files import atomic
 from geoat_edge.model.context import PairTable
 from geoat_train import run as files
 from geoat_train.backbones.base import Backbone, Weights
@@ -29,8 +28,6 @@ from geoat_train.scoring import assess, contexts_of, model_scorer
 from geoat_train.settings import BackboneName, FusionName
 
 log = logging.getLogger(__name__)
-
-Workshop = Encoders
 
 
 class Fitter:
@@ -106,14 +103,18 @@ class Fitter:
 
     def _save_weights(self, config: RunConfig, weights: Weights, out: Path) -> None:
         inside = {name: tensor for name, tensor in weights.items() if name.startswith("backbone.")}
-        _write_weights(out / files.HEAD, {name: weights[name] for name in weights.keys() - inside.keys()})
+        files.write_weights(
+            out / files.HEAD, {name: weights[name] for name in weights.keys() - inside.keys()}
+        )
         path = out / files.BACKBONE
         if inside:
-            _write_weights(path, {name.removeprefix("backbone."): tensor for name, tensor in inside.items()})
+            files.write_weights(
+                path, {name.removeprefix("backbone."): tensor for name, tensor in inside.items()}
+            )
         elif config.backbone in self._frozen_files:
             _link_or_copy(self._frozen_files[config.backbone], path)
         elif config.backbone:
-            _write_weights(path, self._encoders.pretrained(config.backbone)[0].state_dict())
+            files.write_weights(path, self._encoders.pretrained(config.backbone)[0].state_dict())
             self._frozen_files[config.backbone] = path
 
     def _finish(
@@ -132,12 +133,6 @@ class Fitter:
         }
         write_json(out / files.METRICS, metrics)
         (out / files.CHECKPOINT).unlink(missing_ok=True)
-
-
-def _write_weights(path: Path, weights: Weights) -> None:
-    write_atomically(
-        path, safetensors.torch.save({name: value.cpu().contiguous() for name, value in weights.items()})
-    )
 
 
 def _link_or_copy(source: Path, target: Path) -> None:

@@ -58,7 +58,7 @@ def samples_f1(targets: np.ndarray, scores: np.ndarray) -> float:
 def summarise(
     targets: np.ndarray, scores: np.ndarray, labels: Sequence[str], thresholds: dict[str, float] | None = None
 ) -> dict[str, Any]:
-    """Micro and macro F1 are at `thresholds`, and are left out without them."""
+    """F1, precision and recall are at `thresholds`, and are left out without them."""
     by_label = list(map(average_precision, targets.T, scores.T))
     summary: dict[str, Any] = {
         "clips": len(targets),
@@ -72,9 +72,22 @@ def summarise(
         summary["macro_f1"] = _mean(list(_f1(targets, found, axis=0)[(targets == 1).any(axis=0)]))
         summary["micro_f1"] = float(_f1(targets, found, axis=None))
         summary["samples_f1"] = samples_f1(targets, scores)
+        hits = (found & (targets == 1)).sum(axis=0)
+        tagged, present = (found & (targets != UNSURE)).sum(axis=0), (targets == 1).sum(axis=0)
+        summary["precision"] = _shares(labels, hits, tagged)
+        summary["recall"] = _shares(labels, hits, present)
+        summary["f1"] = _shares(labels, 2 * hits, tagged + present)
     summary["ap"] = dict(zip(labels, by_label, strict=True))
     summary["positives"] = dict(zip(labels, (targets == 1).sum(axis=0).tolist(), strict=True))
+    summary["negatives"] = dict(zip(labels, (targets == 0).sum(axis=0).tolist(), strict=True))
     return summary
+
+
+def _shares(labels: Sequence[str], parts: np.ndarray, wholes: np.ndarray) -> dict[str, float | None]:
+    return {
+        label: float(part / whole) if whole else None
+        for label, part, whole in zip(labels, parts, wholes, strict=True)
+    }
 
 
 def best_thresholds(targets: np.ndarray, scores: np.ndarray, labels: Sequence[str]) -> dict[str, float]:

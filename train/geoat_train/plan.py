@@ -39,7 +39,7 @@ def plan_run(
 ) -> Plan:
     settings = encoders.settings
     parts = split.clips(data)
-    keys = _keys(parts["train"], fusion)
+    keys = keys_read(parts["train"], fusion)
     parts = {part: with_only_keys(clips, keys) for part, clips in parts.items()}
     table = _pair_table(parts, settings)
     name = None if fusion == "gsc" else backbone
@@ -56,7 +56,7 @@ def plan_run(
         front_end=BACKBONES[name or "clap"].front_end,
         bandwidth_hz=encoders.bandwidth_hz,
         square=data.square.model_copy(update={"keys": keys or data.square.keys}),
-        data_digest=_digest(parts),
+        data_digest=data_digest(parts),
     )
     _check_parts(parts)
     return Plan(config, parts, table, list(_doubts(parts, data.labels, keys)))
@@ -97,7 +97,7 @@ def _pair_table(parts: dict[str, list[Clip]], settings: TrainingSettings) -> Pai
     return PairTable(pairs, rows, placed.mean(axis=0, dtype=np.float64), POOLING)
 
 
-def _keys(train_clips: list[Clip], fusion: FusionName) -> tuple[str, ...]:
+def keys_read(train_clips: list[Clip], fusion: FusionName) -> tuple[str, ...]:
     if fusion == "audio":
         return ()
     found = set(map(key_of, frozenset().union(*(clip.pairs for clip in train_clips))))
@@ -131,7 +131,7 @@ def _absolute(source: str) -> str:
     return str(path.resolve()) if path.exists() else source
 
 
-def _digest(parts: dict[str, list[Clip]]) -> str:
+def data_digest(parts: dict[str, list[Clip]]) -> str:
     digest = hashlib.sha256()
     for part, clips in parts.items():
         for clip in clips:

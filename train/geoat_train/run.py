@@ -1,19 +1,23 @@
 """A run: the folder that holds one trained model. docs/training.md has the format."""
 
 import gzip
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import numpy as np
+import safetensors.torch
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+from torch import Tensor
 
-from geoat_edge.core.errors import InputError, first_problem
+from geoat_edge.core.errors import InputError, UsageError, first_problem
 from geoat_edge.core.files import write_atomically
 from geoat_edge.maps.osm_pairs import SquareRule
 from geoat_edge.model.context import PairTable, Pooling
 from geoat_edge.model.logmel import FrontEnd
+from geoat_train.adapt.model import Adapted
+from geoat_train.adapt.start import Start
 from geoat_train.backbones import BACKBONES
 from geoat_train.backbones.base import Architecture
 from geoat_train.backbones.weights import fill, read_weights
@@ -23,12 +27,13 @@ from geoat_train.features import fresh_logmels, no_sound
 from geoat_train.fusion import GeoModel
 from geoat_train.hardware import CPU, Hardware
 from geoat_train.scoring import Scorer, contexts_of, model_scorer
-from geoat_train.settings import BackboneName, FusionName, Protocol
+from geoat_train.settings import STARTER, FitBackbone, FusionName, Protocol
 from geoat_train.text import bert_rows
 
 CONFIG = "run.json"
 BACKBONE = "backbone.safetensors"
 HEAD = "head.safetensors"
+START = "starter"  # a folder, in place of BACKBONE
 PAIR_TABLE = "tags.npz"
 CLIPS = "clips.json.gz"
 THRESHOLDS = "thresholds.json"
@@ -60,7 +65,7 @@ class Recipe(BaseModel):
 class RunConfig(Versioned):
     """All that is known before training starts. Only a run with an equal one is resumed."""
 
-    backbone: BackboneName | None  # None for gsc
+    backbone: FitBackbone | None  # None for gsc
     fusion: FusionName
     recipe: Recipe
     labels: list[str]
@@ -74,6 +79,10 @@ class RunConfig(Versioned):
     square: SquareRule
     data_digest: str
 
+    @property
+    def pooling(self) -> Pooling:
+        return "max" if self.backbone == STARTER else POOLING
+
 
 @dataclass(frozen=True)
 class Run:
@@ -85,6 +94,8 @@ class Run:
     def model(self) -> GeoModel:
         """On the CPU, in FP32 and ready to score: log-mel and context in, logits out."""
         config = self.config
+        if config.backbone == STARTER:
+            raise UsageError(f"{self.folder} adapts the starter, which has no PyTorch model; use --via onnx")
         backbone = BACKBONES[config.backbone](**config.architecture) if config.backbone else None
         width = backbone.width if backbone else 0
         model = GeoModel(
@@ -98,10 +109,17 @@ class Run:
         fill(model, weights, self.folder)
         return model.eval()
 
+    def adapted(self) -> Adapted:
+        """What `model` is to other runs, for one that adapts the starter."""
+        start = Start(self.folder / START)
+        if start.digest != self.config.weights:
+            raise InputError(f"{self.folder / START} is not the starter that the run was fitted on")
+        return Adapted(start, read_weights(self.folder / HEAD), self.pair_table())
+
     def pair_table(self, more_pairs: Iterable[str] = (), cache_dir: Path | None = None) -> PairTable:
         """The data's pairs, and BERT's rows for any of `more_pairs` that it lacked. Empty for audio-only."""
         try:
-            table = PairTable.load(self.folder / PAIR_TABLE, POOLING)
+            table = PairTable.load(self.folder / PAIR_TABLE, self.config.pooling)
         except Exception as error:  # from zipfile, zlib or NumPy
             raise InputError(f"{self.folder / PAIR_TABLE} is damaged: {error}") from None
         added = sorted(table.missing(more_pairs))
@@ -121,8 +139,10 @@ class Run:
         except Exception as error:  # from gzip, zlib or pydantic
             raise InputError(f"{self.folder / CLIPS} is damaged: {error}".splitlines()[0]) from None
 
-    def scorer(self, hardware: Hardware = CPU) -> Scorer:
+    def scorer(self, hardware: Hardware = CPU, cache_dir: Path | None = None) -> Scorer:
         config = self.config
+        if config.backbone == STARTER:
+            return self.adapted().scorer(cache_dir)
         sounds = fresh_logmels(config.front_end, config.bandwidth_hz) if config.backbone else no_sound
         return model_scorer(self.model(), sounds, hardware)
 
@@ -130,6 +150,12 @@ class Run:
         """(clips, labels) from 0 to 1, in FP32 from the sound files on."""
         table = self.pair_table(pair for clip in clips for pair in clip.pairs)
         return self.scorer()(clips, contexts_of(clips, table)[None])[0]
+
+
+def write_weights(path: Path, weights: Mapping[str, Tensor]) -> None:
+    write_atomically(
+        path, safetensors.torch.save({name: value.cpu().contiguous() for name, value in weights.items()})
+    )
 
 
 def write_clips(folder: Path, parts: dict[str, list[Clip]]) -> None:
@@ -150,7 +176,7 @@ def load_run(folder: Path) -> Run:
         raise InputError(
             f"the run {folder} is unfinished; give the same geoat-train command again to resume it"
         )
-    for name in (HEAD, PAIR_TABLE, CLIPS, THRESHOLDS, *([BACKBONE] if config.backbone else [])):
+    for name in (HEAD, PAIR_TABLE, CLIPS, THRESHOLDS, *([BACKBONE] if config.backbone in BACKBONES else [])):
         if not (folder / name).is_file():
             raise InputError(f"the run {folder} is incomplete: {name} is missing")
     try:

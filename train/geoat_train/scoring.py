@@ -54,14 +54,20 @@ def assess(
     thresholds: dict[str, float],
 ) -> dict[str, dict[str, Any]]:
     """Metrics as `test`, `test_withheld` and `test_shuffled`."""
-    own = contexts_of(clips, table)
-    withheld = np.broadcast_to(table.unknown, own.shape)
-    variants = (
-        [own] if np.array_equal(own, withheld) else [own, withheld, np.random.default_rng(0).permutation(own)]
+    targets, variants = targets_of(clips, labels), place_variants(contexts_of(clips, table), table)
+    return by_condition(
+        [summarise(targets, scores, labels, thresholds) for scores in scorer(clips, variants)]
     )
-    targets = targets_of(clips, labels)
-    summaries = [
-        summarise(targets, scores, labels, thresholds) for scores in scorer(clips, np.stack(variants))
-    ]
+
+
+def place_variants(own: np.ndarray, table: PairTable) -> np.ndarray:
+    """The clips' own contexts and, unless all are unknown, those withheld and shuffled."""
+    withheld = np.broadcast_to(table.unknown, own.shape)
+    if np.array_equal(own, withheld):
+        return own[None]
+    return np.stack([own, withheld, np.random.default_rng(0).permutation(own)])
+
+
+def by_condition(summaries: Sequence[dict[str, Any]]) -> dict[str, dict[str, Any]]:
     names = ("test", "test_withheld", "test_shuffled")
     return {name: summaries[min(index, len(summaries) - 1)] for index, name in enumerate(names)}

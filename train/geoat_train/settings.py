@@ -1,6 +1,6 @@
 """The trainer's settings. `--help` imports this module, so it imports nothing heavy."""
 
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Final, Literal, get_args
 
 import platformdirs
 from pydantic import BeforeValidator, Field, model_validator
@@ -9,12 +9,18 @@ from geoat_edge.core.settings import Settings, Shown, UserPath
 from geoat_edge.maps.osm_pairs import LARGEST_SIDE_M, SMALLEST_SIDE_M
 
 BackboneName = Literal["panns", "ast", "clap", "msclap"]
+STARTER: Final = "starter"  # adapted, not trained, so it is not among the backbones that `compare` takes
+FitBackbone = Literal[BackboneName, "starter"]
 FusionName = Literal["audio", "gsc", "early", "inter", "late"]
 Protocol = Literal["files", "site", "paper"]
 BACKBONE_NAMES: tuple[BackboneName, ...] = get_args(BackboneName)
 FUSION_NAMES: tuple[FusionName, ...] = get_args(FusionName)
 DEFAULT_BERT = "google-bert/bert-base-uncased"
 NOT_FROZEN = "early fusion changes the backbone's input, so it cannot be --frozen; use inter or late"
+_NOT_FOR_THE_STARTER = (
+    "coarse", "bandwidth", "epochs", "patience", "learning_rate", "batch_size", "context_dropout",
+    "auxiliary_loss", "devices", "machines",
+)  # fmt: skip
 
 
 def _items(value: Any) -> Any:
@@ -131,8 +137,8 @@ class FitSettings(TrainingSettings):
     out: Annotated[UserPath, Shown("RUN")] = Field(
         description="Folder for the run. An unfinished one resumes."
     )
-    backbone: Annotated[BackboneName, Shown("|".join(BACKBONE_NAMES))] = Field(
-        default="clap", description="The audio encoder."
+    backbone: Annotated[FitBackbone, Shown("|".join(get_args(FitBackbone)))] = Field(
+        default="clap", description="The audio encoder. starter adapts the built-in model, from few clips."
     )
     fusion: Annotated[FusionName, Shown("|".join(FUSION_NAMES))] = Field(
         default="late", description="How sound and place are joined."
@@ -149,6 +155,16 @@ class FitSettings(TrainingSettings):
     def _can_be_frozen(self) -> "FitSettings":
         if self.frozen and self.fusion == "early":
             raise ValueError(NOT_FROZEN)
+        return self
+
+    @model_validator(mode="after")
+    def _suits_the_starter(self) -> "FitSettings":
+        if self.backbone == STARTER:
+            if self.fusion in ("gsc", "early"):
+                raise ValueError(f"the starter cannot take {self.fusion} fusion; use audio, inter or late")
+            for name in _NOT_FOR_THE_STARTER:
+                if getattr(self, name) != type(self).model_fields[name].default:
+                    raise ValueError(f"--{name.replace('_', '-')} does not apply to --backbone starter")
         return self
 
 

@@ -40,7 +40,7 @@ def open_data(
 def prepare(data: DataArgument, settings: PrepareSettings) -> None:
     """Check every clip, look its coordinates up in a map, and write a data set."""
     from geoat_train.data.atbench import refuse_to_overwrite, write_dataset
-    from geoat_train.data.splits import sites_of
+    from geoat_train.data.sites import sites_of
 
     refuse_to_overwrite(settings.out)
     dataset = open_data(data, settings, settings.side)

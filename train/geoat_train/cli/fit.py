@@ -2,7 +2,7 @@
 
 from geoat_edge.core.flags import with_settings
 from geoat_train.cli.data import DataArgument, open_data
-from geoat_train.settings import FitSettings
+from geoat_train.settings import STARTER, FitSettings
 
 
 @with_settings
@@ -12,6 +12,14 @@ def fit(data: DataArgument, settings: FitSettings) -> None:
     from geoat_train.data.splits import make_split
 
     dataset = open_data(data, settings, settings.side, settings.split_dir)
+    if settings.backbone == STARTER:
+        from geoat_train.adapt.fitting import adapt
+        from geoat_train.reports.adaptation import adaptation_report
+        from geoat_train.run import load_run
+
+        adapt(dataset, settings)
+        print(adaptation_report(load_run(settings.out).metrics))
+        return
     split = make_split(dataset, settings.seed, settings.split, settings.split_dir)
 
     from geoat_train.encoders import Encoders

@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 METADATA = "metadata.json"
 CLASS_LABELS = "class_labels.json"
 PREPARED = "prepared.json"
+CHOSEN = "chosen"
 _CURLY = re.compile("[“”].*[“”]", re.DOTALL)
 _POI_TEXT = re.compile(
     r'\s*"(.+?)"\s*:\s*"(.*)"\s*|\s*([“”].+?[“”])\s*:\s*([“”].*[“”])\s*|([^"=]+)=(.*)|([^"]+?):\s(.*)',
@@ -60,6 +61,7 @@ class Located(BaseModel):
 
     offset_s: Annotated[float, Field(ge=0), AfterValidator(_starts_a_window)] | None = None
     site: str | None = None
+    origin: str | None = None
     latitude: float | None = Field(default=None, ge=-90, le=90)
     longitude: float | None = Field(default=None, ge=-180, le=180)
 
@@ -70,7 +72,8 @@ class Located(BaseModel):
             None if self.latitude is None or self.longitude is None else (self.latitude, self.longitude)
         )
         window = None if self.offset_s is None else int(self.offset_s // WINDOW_S)
-        return Clip(window=window, site=self.site or None, position=position, **fields)
+        chosen = (self.origin or "").casefold() == CHOSEN
+        return Clip(window=window, site=self.site or None, position=position, chosen=chosen, **fields)
 
 
 class Segment(BaseModel):
@@ -152,6 +155,7 @@ def _entry(clip: Clip, folder: Path) -> dict[str, Any]:
         "file": Path(os.path.relpath(clip.path, folder)).as_posix(),
         "offset_s": None if clip.window is None else clip.window * WINDOW_S,
         "site": clip.site,
+        "origin": CHOSEN if clip.chosen else None,
         "latitude": latitude,
         "longitude": longitude,
         "segments": [{"label": label} for label in sorted(clip.labels)],

@@ -32,6 +32,7 @@ class Clip:
     pairs: Annotated[frozenset[str], Field(alias="tags")] = frozenset()  # runs store it under that name
     site: str | None = None
     position: tuple[float, float] | None = None
+    chosen: bool = False  # for its scores, and so no fair sample
     # Filled in when the data set is checked.
     rate: int = 0
     digest: str = ""

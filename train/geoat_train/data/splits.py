@@ -2,7 +2,6 @@
 
 import csv
 import logging
-from collections.abc import Hashable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from geoat_edge.core.errors import InputError
 from geoat_edge.sinks.files.rows import as_text, from_text
 from geoat_train.data.atbench import CLASS_LABELS
 from geoat_train.data.clips import Clip, Dataset, refuse_if_any, targets_of
-from geoat_train.data.labels import folded
+from geoat_train.data.sites import districts_of, overlapping, sites_of
 from geoat_train.data.spreadsheet import read_rows
 from geoat_train.documents import write_json
 from geoat_train.settings import Protocol
@@ -22,8 +21,10 @@ log = logging.getLogger(__name__)
 PARTS = ("train", "validation", "test")
 SHARES = np.array([0.7, 0.15, 0.15])
 MIN_CLIPS = 10
-SPOT_M = 50  # a phone's fixes scatter by up to half of this
-EARTH_RADIUS_M = 6_371_000
+TOO_CLOSE = (
+    "the clips without a site lie so close that their squares overlap across a split; "
+    "name their sites, record further apart, or split by clip with --split paper"
+)
 
 
 @dataclass(frozen=True)
@@ -49,20 +50,15 @@ def make_split(
     data: Dataset, seed: int, protocol: Protocol | None = None, split_dir: Path | None = None
 ) -> Split:
     folder = find_split_dir(data.source, split_dir)
-    protocol = protocol or ("files" if folder else "site")
+    protocol = chosen_protocol(data, protocol, split_dir)
     if protocol == "files":
         if folder is None:
             raise InputError(f"there is no split_1 folder beside {data.source}; give --split-dir")
         numbered = (folder / "split_1").is_dir()
         return Split(protocol, _read_files(data, folder / f"split_{seed}" if numbered else folder))
-    if len(data.clips) < MIN_CLIPS:
-        raise InputError(
-            f"{data.source} lists {len(data.clips)} clips, and a split needs at least {MIN_CLIPS}"
-        )
+    check_size(data)
     positives = targets_of(data.clips, data.labels) == 1
-    parts = (
-        _by_site(positives, sites_of(data.clips), seed) if protocol == "site" else _by_clip(positives, seed)
-    )
+    parts = _by_district(data, positives, seed) if protocol == "site" else _by_clip(positives, seed)
     ids = {
         part: [data.clips[row].id for row in np.flatnonzero(parts == index)]
         for index, part in enumerate(PARTS)
@@ -70,50 +66,31 @@ def make_split(
     return Split(protocol, ids)
 
 
-def sites_of(clips: list[Clip]) -> np.ndarray:
-    """A number for each clip's site. Copies of one sound always share it."""
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
-    # A clip whose site is left blank joins a named one at its place.
-    first: dict[Hashable, int] = {
-        clip.pairs or clip.position: row for row, clip in enumerate(clips) if clip.site
-    }
-    links = _spots(clips)
-    for row, clip in enumerate(clips):
-        place = folded(clip.site or "") or clip.pairs or clip.position
-        # A bus's recording passes through many sites, so a file is one only when nothing else is known.
-        links += [
-            (row, first.setdefault(key, row)) for key in (place or clip.path, ("sound", clip.digest or row))
-        ]
-    graph = coo_array((np.ones(len(links)), tuple(np.array(links).T)), shape=(len(clips), len(clips)))
-    return connected_components(graph, directed=False)[1]
+def chosen_protocol(data: Dataset, protocol: Protocol | None, split_dir: Path | None) -> Protocol:
+    return protocol or ("files" if find_split_dir(data.source, split_dir) else "site")
 
 
-def _spots(clips: list[Clip]) -> list[tuple[int, int]]:
-    """Links each unnamed clip to the first clip near it, since fixes of one spot often differ in a pair.
+def check_size(data: Dataset) -> None:
+    if len(data.clips) < MIN_CLIPS:
+        raise InputError(
+            f"{data.source} lists {len(data.clips)} clips, and a split needs at least {MIN_CLIPS}"
+        )
 
-    Only first clips gather others; otherwise a bus's route would chain into one site.
-    """
-    from scipy.spatial import KDTree
 
-    rows = sorted(
-        (row for row, clip in enumerate(clips) if clip.position), key=lambda row: not clips[row].site
-    )
-    lat, lon = np.radians(np.array([clips[row].position for row in rows])).reshape(-1, 2).T
-    points = EARTH_RADIUS_M * np.column_stack(
-        [np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)]
-    )
-    tree = KDTree(points)
-    free = {index for index, row in enumerate(rows) if not clips[row].site}
-    links, asked = [], set()
-    for index, row in enumerate(rows):
-        if (index in free or clips[row].site) and clips[row].position not in asked:
-            asked.add(clips[row].position)
-            near = free.intersection(tree.query_ball_point(points[index], SPOT_M))
-            free -= near
-            links += [(row, rows[other]) for other in near]
-    return links
+def _by_district(data: Dataset, positives: np.ndarray, seed: int) -> np.ndarray:
+    """Clips along the borders between the parts are in none, which is -1."""
+    clips, side_m = data.clips, data.square.side_m
+    parts = _by_site(positives, districts_of(clips, side_m), seed)
+    for part in (1, 0):  # the test part loses none, and the training part can spare most
+        rows = np.flatnonzero(parts == part)
+        parts[rows[overlapping(clips, rows, np.flatnonzero(parts > part), side_m)]] = -1
+    if not np.isin(range(len(PARTS)), parts).all():
+        if any(clip.pairs for clip in clips):
+            raise InputError(TOO_CLOSE)
+        return _by_site(positives, sites_of(clips), seed)  # no square is read
+    if left_out := (parts < 0).sum():
+        log.warning(f"leaving out {left_out} clip(s) whose squares overlap those of held-out clips")
+    return parts
 
 
 def _by_site(positives: np.ndarray, sites: np.ndarray, seed: int) -> np.ndarray:

@@ -23,7 +23,7 @@ _SYNONYMS = {
     "lat": "latitude", "lon": "longitude", "lng": "longitude", "long": "longitude",
 }  # fmt: skip
 _NUMBERS = ("latitude", "longitude", "offset_s")
-_CLIP_COLUMNS = ("file", "labels", "unsure", "site", "id", *_NUMBERS)
+_CLIP_COLUMNS = ("file", "labels", "unsure", "site", "origin", "id", *_NUMBERS)
 _BLANKS = ("", "NA")  # R writes NA
 _QUOTED = "'[^']*'|\"[^\"]*\""
 _LIST = re.compile(rf"\[\s*(({_QUOTED})[\s,]*)*\]")  # as pandas and JSON write one

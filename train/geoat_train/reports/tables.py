@@ -40,4 +40,9 @@ def assessment_table(metrics: dict[str, Any]) -> str:
         [f"AP of {label} ({count})", *(figure(part["ap"][label]) for part in parts)]
         for label, count in parts[0]["positives"].items()
     ]
-    return markdown([[f"{parts[0]['clips']} clips", *titles], *overall, *by_label])
+    at_thresholds = [
+        [f"{key.title()} of {label}", *(figure(part[key][label]) for part in parts)]
+        for label in parts[0].get("precision", ())  # runs of 0.1.0 have none
+        for key in ("precision", "recall")
+    ]
+    return markdown([[f"{parts[0]['clips']} clips", *titles], *overall, *by_label, *at_thresholds])

@@ -18,6 +18,7 @@ from geoat_edge.model.bundle import (
     finish_bundle,
     graph_name,
 )
+from geoat_edge.model.context import PairTable
 from geoat_edge.model.cpu import CpuBackend
 from geoat_edge.model.known_inputs import extreme_sounds, known_inputs
 from geoat_edge.model.logmel import LogMel
@@ -35,21 +36,6 @@ def build_starter(
 ) -> Bundle:
     labels = list(head.thresholds)
     table = prior_table(labels)
-    logmel = LogMel(FRONT_END, BANDWIDTH_HZ)
-    frames, contexts = known_inputs(logmel, table)
-    graphs = {precision: folder / graph_name(precision) for precision in PRECISIONS}
-
-    folder.mkdir(parents=True, exist_ok=True)
-    onnx.save(_model(weights, adapters, head), graphs["fp32"])
-    logits = np.stack(list(map(CpuBackend(graphs["fp32"], "fp32").logits, frames, contexts)))
-    if "int8" in precisions:
-        to_int8(graphs["fp32"], graphs["int8"])
-    if "fp16" in precisions:
-        feeds = [{LOGMEL: sound[None], CONTEXT: contexts[:1]} for sound in (*frames, *extreme_sounds(logmel))]
-        to_fp16(graphs["fp32"], graphs["fp16"], feeds)
-    if "fp32" not in precisions:
-        graphs["fp32"].unlink()
-
     description = Description(
         name="starter",
         labels=labels,
@@ -61,6 +47,32 @@ def build_starter(
         provenance={"encoder": f"{REPOSITORY}@{REVISION}", **head.provenance},
         metrics={},
     )
+    return build_bundle(_model(weights, adapters, head), description, table, folder, precisions)
+
+
+def build_bundle(
+    model: onnx.ModelProto,
+    description: Description,
+    table: PairTable,
+    folder: Path,
+    precisions: Collection[str],
+) -> Bundle:
+    """For any model on the starter's encoder. All get the same encoder files."""
+    logmel = LogMel(FRONT_END, BANDWIDTH_HZ)
+    frames, contexts = known_inputs(logmel, table)
+    graphs = {precision: folder / graph_name(precision) for precision in PRECISIONS}
+
+    folder.mkdir(parents=True, exist_ok=True)
+    onnx.save(model, graphs["fp32"])
+    logits = np.stack(list(map(CpuBackend(graphs["fp32"], "fp32").logits, frames, contexts)))
+    if "int8" in precisions:
+        to_int8(graphs["fp32"], graphs["int8"])
+    if "fp16" in precisions:
+        feeds = [{LOGMEL: sound[None], CONTEXT: contexts[:1]} for sound in (*frames, *extreme_sounds(logmel))]
+        to_fp16(graphs["fp32"], graphs["fp16"], feeds)
+    if "fp32" not in precisions:
+        graphs["fp32"].unlink()
+
     return finish_bundle(folder, description, table, KnownAnswer(frames, contexts, logits))
 
 

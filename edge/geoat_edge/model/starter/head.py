@@ -18,6 +18,8 @@ SHARPNESS = 22.0
 # Below a 16-bit recorder's own noise, which reads about -70.
 _SILENCE_DB = -80.0
 _NEVER = -1e4
+# For adapted models: each label's lead over its rivals in each span, and what silence takes off every logit.
+LEAD, SILENCE = "lead", "silence"
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ def classify(graph: Graph, head: Head, features: str, level: str) -> str:
             graph.op("Log", graph.op("MatMul", odds, own[n])) for n in ("members", "rivals")
         )
         match = graph.op("Add", described, graph.op("MatMul", features, own["weights"]))
-        lead = graph.op("Sub", match, rivalled)
+        lead = graph.op("Sub", match, rivalled, output=LEAD)
         evidence = (
             graph.op("Slice", lead, [0], [1], [0]),
             graph.op("ReduceLogSumExp", lead, [0]),
@@ -65,7 +67,8 @@ def classify(graph: Graph, head: Head, features: str, level: str) -> str:
         logits = graph.op("Add", graph.op("ReduceSum", weighed, [0]), own["bias"])
         logits = graph.op("Add", graph.op("Transpose", logits), _implications(list(head.thresholds)))
         logits = graph.op("ReduceMax", logits, [0])
-        return graph.op("Add", logits, graph.op("Min", graph.op("Sub", level, _SILENCE_DB), 0.0))
+        silence = graph.op("Min", graph.op("Sub", level, _SILENCE_DB), 0.0, output=SILENCE)
+        return graph.op("Add", logits, silence)
 
 
 def _implications(labels: list[str]) -> np.ndarray:
