@@ -86,6 +86,7 @@ def test_help_imports_nothing_heavy():
     assert not {"numpy", "onnxruntime", "paho", "rich", "shapely"} & set(modules)
 
 
+@pytest.mark.slow
 def test_a_node_without_a_broker_imports_only_what_it_uses():
     program = "import sys, geoat_edge.daemon.run; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", program], text=True).split()
@@ -133,6 +134,7 @@ def test_a_variable_that_nearly_names_a_key_is_refused(monkeypatch, name):
         load_settings(RunSettings, {}, None)
 
 
+@pytest.mark.slow
 def test_a_second_config_cannot_silently_replace_the_first(config):
     file = config("withold = []")
     assert_one_line_error(edge("run", "--config", file, "--config=other.toml"), "--config once", 2)
