@@ -16,7 +16,7 @@ import duckdb
 import uvicorn
 
 from geoat_edge.core.errors import GeoatError, ServiceError, UsageError
-from geoat_edge.daemon.service import notify
+from geoat_edge.core.service import notify
 from geoat_hub.collector.collecting import collector
 from geoat_hub.hub import Hub, Stopping
 from geoat_hub.notifications.sending import enrol, targets

@@ -7,10 +7,10 @@ from urllib.parse import urlsplit
 import platformdirs
 from pydantic import Field, PlainValidator, field_validator, model_validator
 
-from geoat_edge.cli.report import ReportSettings
 from geoat_edge.core.settings import Settings, Shown, UserPath
 from geoat_edge.core.zones import ZoneName
 from geoat_edge.mqtt.settings import BrokerSettings
+from geoat_edge.report.settings import ReportSettings
 
 
 class Address(NamedTuple):

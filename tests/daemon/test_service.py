@@ -4,7 +4,7 @@ import sys
 
 STUCK = """
 import signal, time
-from geoat_edge.daemon import service
+from geoat_edge.core import service
 service.STOP_LIMIT_S = 1
 service.StopSignal()
 signal.raise_signal(signal.SIGTERM)

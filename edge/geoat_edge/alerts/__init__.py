@@ -1,0 +1,3 @@
+"""Rules, and the alerts that they raise."""
+
+__all__ = ["rules"]

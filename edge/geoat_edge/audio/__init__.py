@@ -1,0 +1,3 @@
+"""Decoding and measuring sound."""
+
+__all__ = ["excerpts", "flags", "sound_files"]

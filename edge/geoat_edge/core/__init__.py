@@ -1,0 +1,19 @@
+"""What every part of geoat builds on."""
+
+__all__ = [
+    "backoff",
+    "errors",
+    "faults",
+    "files",
+    "flags",
+    "labels",
+    "messages",
+    "processes",
+    "program",
+    "progress",
+    "service",
+    "settings",
+    "tables",
+    "text",
+    "zones",
+]

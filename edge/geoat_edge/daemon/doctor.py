@@ -17,8 +17,8 @@ from geoat_edge.audio.levels import measure
 from geoat_edge.core.errors import GeoatError, ServiceError
 from geoat_edge.core.faults import FaultRegister
 from geoat_edge.core.messages import WINDOW_S, format_time, is_deaf
+from geoat_edge.core.service import sole_daemon
 from geoat_edge.daemon.clock import utc_at
-from geoat_edge.daemon.service import sole_daemon
 from geoat_edge.maps.osm_pairs import SquareRule
 from geoat_edge.maps.settings import NO_MAP
 from geoat_edge.maps.surroundings import Surroundings

@@ -9,11 +9,11 @@ from typing import Any
 from geoat_edge.alerts.rules import read_rules
 from geoat_edge.core.errors import UsageError
 from geoat_edge.core.messages import WINDOW_S, Health
+from geoat_edge.core.service import notify
 from geoat_edge.daemon.health import Parts, Vitals
 from geoat_edge.daemon.health_schedule import HealthSchedule
 from geoat_edge.daemon.memory import CrashMemory
 from geoat_edge.daemon.rule_file import RuleFile
-from geoat_edge.daemon.service import notify
 from geoat_edge.model.tagger import Tagger
 from geoat_edge.pipeline import Occasion, Pipeline, make_record, shown_thresholds
 from geoat_edge.privacy import shown_labels

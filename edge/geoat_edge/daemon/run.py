@@ -6,9 +6,9 @@ import sys
 from geoat_edge.alerts.rules import read_rules
 from geoat_edge.core.errors import ServiceError
 from geoat_edge.core.faults import FaultRegister
+from geoat_edge.core.service import StopSignal, ThreadWatch, is_service, notify, sole_daemon
 from geoat_edge.daemon.health import Parts
 from geoat_edge.daemon.node import Node
-from geoat_edge.daemon.service import StopSignal, ThreadWatch, is_service, notify, sole_daemon
 from geoat_edge.maps.background import BackgroundSurroundings
 from geoat_edge.model.live import LiveModel
 from geoat_edge.pipeline import shown_thresholds

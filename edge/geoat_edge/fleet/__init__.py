@@ -1,0 +1,3 @@
+"""A node's side of the hub's orders."""
+
+__all__ = ["keys", "orders"]

@@ -1,0 +1,3 @@
+"""Where the node is."""
+
+__all__ = ["settings"]

@@ -1,0 +1,3 @@
+"""Where records, events and alerts go."""
+
+__all__ = ["files"]

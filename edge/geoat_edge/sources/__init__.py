@@ -1,0 +1,3 @@
+"""Where windows come from."""
+
+__all__ = ["folders", "recordings", "settings"]
