@@ -1,6 +1,7 @@
 """Records with sensible defaults, for tests of what consumes them."""
 
 import contextlib
+from collections import Counter
 from datetime import datetime, timedelta, timezone
 
 from geoat_edge.core.messages import Level, Record, Tag
@@ -34,6 +35,7 @@ def sample_record(index=0, scores=None, level=60.0, unit="dB SPL", first=NOON, n
 def replay_pipeline(output, thresholds, job="job", lengths_s=None, **settings):
     """The pipeline and sinks of `replay --output`, and how many windows an earlier try has done."""
     with contextlib.ExitStack() as stack:
-        yield open_pipeline(
+        pipeline, journal = open_pipeline(
             stack, ReplaySettings(output=output, **settings), thresholds, job, lengths_s or {}
         )
+        yield pipeline, Counter(record.file for record in journal.records()) if journal else {}

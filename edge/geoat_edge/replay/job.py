@@ -23,7 +23,6 @@ from geoat_edge.replay.pieces import Defect, cut_pieces, tag_excerpt
 from geoat_edge.replay.whereabouts import Whereabouts
 from geoat_edge.replay.workers import count_processes, start_workers
 from geoat_edge.settings import ReplaySettings
-from geoat_edge.sinks.files.journal import Journal
 from geoat_edge.sources.folders import find_files
 from geoat_edge.sources.recordings import RecordingSource, hide_positions, pipe_source, read_sources
 
@@ -75,11 +74,8 @@ def _tag(
         tag_pieces = stack.enter_context(start_workers(settings, bundle.id, processes))
         job = job_key(sources, keys, settings)
         lengths_s: dict[str | None, float] = {source.name: source.recording.duration_s for source in sources}
-        pipeline, _ = open_pipeline(stack, settings, thresholds, job, lengths_s)
-        resumed = (
-            record for sink in pipeline.sinks if isinstance(sink, Journal) for record in sink.records()
-        )
-        done, windows = _progress_of(resumed, defects)
+        pipeline, journal = open_pipeline(stack, settings, thresholds, job, lengths_s)
+        done, windows = _progress_of(journal.records() if journal else (), defects)
         if windows:
             log.info("resuming after %d of %d windows", windows, total)
 

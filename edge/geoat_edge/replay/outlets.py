@@ -9,6 +9,7 @@ from geoat_edge.core.faults import FaultRegister
 from geoat_edge.pipeline import Pipeline
 from geoat_edge.settings import ReplaySettings
 from geoat_edge.sinks.files.formats import Audacity, format_of
+from geoat_edge.sinks.files.journal import Journal
 from geoat_edge.sinks.files.output import open_files
 from geoat_edge.sinks.sink import Findings, Sink
 from geoat_edge.sinks.terminal import AlertLog, RecordPrinter
@@ -35,8 +36,8 @@ def open_pipeline(
     thresholds: dict[str, float],
     job: str,
     lengths_s: Mapping[str | None, float],
-) -> tuple[Pipeline, dict[str, int]]:
-    """Also gives how many windows of each file an interrupted run of this job has tagged.
+) -> tuple[Pipeline, Journal | None]:
+    """Also gives the journal, with the records of an interrupted run of this job.
 
     If the stack ends without an error, open events end, files appear, and the broker has everything.
     """
@@ -61,4 +62,4 @@ def open_pipeline(
     stack.push(lambda failure, *_: None if failure else pipeline.interrupt("stopped"))
     for record in journal.records() if journal else ():
         pipeline.take_again(record)  # to the broker too, under the same id, in case it never left
-    return pipeline, journal.counts() if journal else {}
+    return pipeline, journal

@@ -41,11 +41,6 @@ class Journal(Sink):
                 row = (record.file, record.offset_s, record.model_dump_json())
                 self._db.execute("INSERT OR IGNORE INTO windows VALUES (?, ?, ?)", row)
 
-    def counts(self) -> dict[str, int]:
-        """How many windows of each file, by `Record.file`, this job has tagged."""
-        with self._errors():
-            return dict(self._db.execute("SELECT file, count(*) FROM windows GROUP BY file"))
-
     def records(self) -> Iterator[Record]:
         with self._errors():
             for (text,) in self._db.execute("SELECT record FROM windows ORDER BY rowid"):
@@ -66,7 +61,7 @@ class Journal(Sink):
             raise InputError(f"{self._path} has format {version}, from a newer geoat; upgrade or delete it")
         self._db.executescript(f"BEGIN IMMEDIATE; {_TABLES} PRAGMA user_version={_VERSION};")
         if self._db.execute("SELECT fingerprint FROM job").fetchone() != (job,):
-            if self.counts() and not overwrite:
+            if self._db.execute("SELECT 1 FROM windows LIMIT 1").fetchall() and not overwrite:
                 raise UsageError(
                     f"{self._path} holds an unfinished job with other recordings or settings; "
                     "repeat that command to finish it, or give --overwrite to start afresh"
