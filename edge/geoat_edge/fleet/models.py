@@ -13,7 +13,7 @@ from geoat_edge.model.bundle import MANIFEST, Bundle, file_sha256, open_bundle, 
 from geoat_edge.model.catalogue import BUILT_IN, DEFAULT, ModelChoice
 from geoat_edge.model.copies import copy_bundle
 from geoat_edge.model.installed import InstalledModels
-from geoat_edge.model.tensorrt.libraries import has_tensorrt
+from geoat_edge.model.loading import may_use_gpu
 from geoat_edge.pipeline import shown_thresholds
 from geoat_edge.privacy import check_withheld, shown_labels
 from geoat_edge.settings import RunSettings
@@ -71,9 +71,7 @@ class ModelChanger:
             withheld = self._state.now.settings.withhold or []
             dormant = shown_labels(withheld, self._running().manifest.labels)
             check_withheld(manifest.labels, shown_labels(withheld, dormant))
-        backend = self._settings.backend
-        uses_gpu = backend == "tensorrt" or (backend == "auto" and has_tensorrt())
-        for name in manifest.files if uses_gpu else manifest.files_for_a_cpu():
+        for name in manifest.files if may_use_gpu(self._settings) else manifest.files_for_a_cpu():
             if not (file := model.files.get(name)):
                 continue  # opening the bundle says whether it can do without
             path = self._installed.find(file.sha256) or (yield from self._downloads.fetch(file))

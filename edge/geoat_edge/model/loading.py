@@ -28,6 +28,10 @@ def load_tagger(settings: ModelSettings) -> Tagger:
     return Tagger(bundle, choose_backend(bundle, settings, _cached_engine_or_cpu))
 
 
+def may_use_gpu(settings: ModelSettings) -> bool:
+    return settings.backend == "tensorrt" or (settings.backend == "auto" and has_tensorrt())
+
+
 def choose_backend(
     bundle: Bundle,
     settings: ModelSettings,
@@ -37,7 +41,7 @@ def choose_backend(
     """`auto` gives the back end of `--backend auto` on a machine with TensorRT."""
     if settings.backend == "tensorrt":
         return Engines(settings, interrupted).load_or_build(bundle)
-    if settings.backend == "auto" and has_tensorrt():
+    if may_use_gpu(settings):
         return auto(bundle, settings)
     return load_cpu_backend(bundle, settings.threads)
 

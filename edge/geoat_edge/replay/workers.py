@@ -15,9 +15,8 @@ from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future,
 from geoat_edge.core.errors import ServiceError, UsageError
 from geoat_edge.core.messages import WINDOW_S, Record
 from geoat_edge.model.bundle import Bundle
-from geoat_edge.model.loading import load_tagger
+from geoat_edge.model.loading import load_tagger, may_use_gpu
 from geoat_edge.model.tagger import Tagger
-from geoat_edge.model.tensorrt.libraries import has_tensorrt
 from geoat_edge.replay.capacity import processes_for, usable_cores
 from geoat_edge.replay.pieces import Defect, Piece, piece_starts, tag_piece, with_absolute_path
 from geoat_edge.settings import ReplaySettings
@@ -43,7 +42,7 @@ def count_processes(settings: ReplaySettings, bundle: Bundle, sources: Sequence[
     # The job takes as long as its longest piece, however many share the rest.
     processes = min(processes, math.ceil(windows / longest_piece - 0.1))
     # Each process would hold its own copy of the engine, and they would take turns on the one GPU.
-    return 1 if processes > 1 and settings.backend != "cpu" and has_tensorrt() else processes
+    return 1 if processes > 1 and may_use_gpu(settings) else processes
 
 
 @contextlib.contextmanager
