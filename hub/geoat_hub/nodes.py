@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import re
 import time
 from collections.abc import Sequence
@@ -36,16 +37,20 @@ class Latest:
         if node not in self.known and len(self.known) >= MOST_NODES:
             raise InputError(f"the hub has {MOST_NODES:,} nodes already")
 
-    def hear(self, checked: Checked, live: bool) -> None:
-        """Neither a backlog nor a clock that once ran ahead displaces what the node says now."""
+    def hear(self, checked: Checked, retained: bool) -> None:
+        """Neither a backlog nor a clock that once ran ahead displaces what the node says now.
+
+        A `retained` message is the broker's old copy, so it tells only of its own time.
+        """
         message, when = checked.message, min(checked.time.timestamp(), self.now)
         self._add(message.node)
         self._firsts[message.node] = min(when, self._firsts.get(message.node, when))
         replayed = not isinstance(message, Health) and message.file is not None
-        if not replayed and (live or isinstance(message, Health)):
-            self._seen[message.node] = max(self.now if live else when, self._seen.get(message.node, 0))
+        sent = when if retained else self.now
+        if not replayed and (not retained or isinstance(message, Health)):
+            self._seen[message.node] = max(sent, self._seen.get(message.node, 0))
         if isinstance(message, Health):
-            self._offer("health", message.node, self.now if live else when, checked.text)
+            self._offer("health", message.node, sent, checked.text)
         elif isinstance(message, Record):
             if message.clock == "unsynced" and not replayed:
                 when = self.now - _WINDOW_AGE_S
@@ -57,7 +62,7 @@ class Latest:
         if last_record:
             self._offer("record", node, min(last, self.now), last_record)
 
-    def hear_status(self, node: str, status: bytes, live: bool) -> None:
+    def hear_status(self, node: str, status: bytes, retained: bool) -> None:
         if not status:  # how an operator clears a retired node's retained messages
             self._seen.pop(node, None)
             self._sql.execute(
@@ -70,7 +75,7 @@ class Latest:
             raise InputError("a status is 'online' or 'offline'")
         self._add(node)
         self._sql.execute("UPDATE nodes SET offline = ? WHERE node = ?", (status == b"offline", node))
-        if live and status == b"online":
+        if not retained and status == b"online":
             self._seen[node] = self.now
 
     def save(self) -> None:
@@ -129,6 +134,12 @@ def in_service(hub: Hub, chosen: Sequence[str], first: float, last: float) -> tu
     return tuple(node for node in chosen if node not in absent)
 
 
+def first_heard(hub: Hub) -> dict[str, float]:
+    """Rounded down to the milliseconds that the store keeps."""
+    rows = hub.database.rows("SELECT node, first_time FROM nodes WHERE first_time NOTNULL")
+    return {node: math.floor(when * 1000) / 1000 for node, when in rows}
+
+
 def display_names(hub: Hub) -> dict[str, str]:
     return {row["node"]: row["name"] for row in hub.database.rows("SELECT * FROM nodes WHERE name NOTNULL")}
 
@@ -165,14 +176,19 @@ def _row(row: Any, open_alerts: list[dict[str, Any]], silent_before: float) -> d
         state = "offline"
     else:
         state = "imported" if seen is None else "silent" if seen < silent_before else "online"
-    faults = health.get("faults", [])
-    if not faults and seen and (deaf := {"dead", "stuck"}.intersection(flags)):
+    faults, deaf = health.get("faults", []), {"dead", "stuck"}.intersection(flags)
+    # A node whose microphone has gone stays online, and its last window grows old.
+    recent = bool(record) and row["record_time"] + _WINDOW_AGE_S >= silent_before
+    if not faults and seen and deaf:
         faults = [f"the microphone's input is {min(deaf)}"]
+    elif not faults and state == "online" and record and not recent:
+        faults = ["it is connected, but no current window has come"]
     return {
         "node": row["node"],
         "name": row["name"],
         "state": state,
         "troubled": state in ("offline", "silent") or bool(faults or open_alerts),
+        "measuring": state == "online" and recent and not deaf,
         "last_seen": seen and format_time(datetime.fromtimestamp(seen, timezone.utc)),
         "start": record.get("start"),
         "LAeq": level.get("LAeq"),

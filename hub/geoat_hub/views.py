@@ -1,7 +1,7 @@
 """What the pages and the exports ask of the store."""
 
-import logging
 import time
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -11,17 +11,15 @@ from geoat_edge.analysis.database import literals, one, rows
 from geoat_edge.analysis.period import period as period_view
 from geoat_edge.analysis.routes import routes as routes_view
 from geoat_edge.analysis.selection import DEFAULT_LIMIT_DB, Selection
-from geoat_edge.analysis.strays import span_without_strays
+from geoat_edge.analysis.strays import span_without_strays, warning_of
 from geoat_edge.core.errors import UsageError
 from geoat_edge.core.messages import LevelUnit
 from geoat_edge.report.page import report_page
-from geoat_hub import alerts, nodes
+from geoat_hub import alerts, nodes, upkeep
 from geoat_hub.hub import Hub
-from geoat_hub.store.layout import day_of
+from geoat_hub.store.layout import start_of
 from geoat_hub.store.reading import Reader
 from geoat_hub.store.tables import WINDOWS
-
-log = logging.getLogger(__name__)
 
 LONGEST_VIEW_DAYS = 3 * 366
 MOST_ALERTS = 1000
@@ -54,6 +52,9 @@ def select(hub: Hub, query: Query) -> Selection:
     first, last = _period(hub, query)
     if last - first > LONGEST_VIEW_DAYS * DAY_S:
         raise UsageError(f"a period has at most {LONGEST_VIEW_DAYS:,} days")
+    # What the hub has deleted is no outage of the node's.
+    if (day := upkeep.first_kept_day(hub)) and (first := max(first, start_of(day))) >= last:
+        raise UsageError(f"the hub keeps no records from before {day}")
     return _narrowed(hub, query, _nodes(hub, query), first, last)
 
 
@@ -78,9 +79,10 @@ def _narrowed(hub: Hub, query: Query, chosen: tuple[str, ...], first: float, las
     """Neither what has not happened yet, nor a node that was not in service, is an outage."""
     if first < (now := time.time()) < last:
         last = now
-    return Selection(
-        nodes.in_service(hub, chosen, first, last) or chosen, first, last, query.unit, query.limit
-    )
+    serving, heard = nodes.in_service(hub, chosen, first, last), nodes.first_heard(hub)
+    first = max(first, min((heard.get(node, first) for node in serving), default=first))
+    joined = {node: heard[node] for node in serving if heard.get(node, first) > first}
+    return Selection(serving or chosen, first, last, query.unit, query.limit, joined=joined)
 
 
 def stored_days(hub: Hub) -> tuple[str, str] | None:
@@ -89,13 +91,13 @@ def stored_days(hub: Hub) -> tuple[str, str] | None:
     return (min(days), max(days)) if days else None
 
 
-def select_all(hub: Hub, query: Query, as_view: bool) -> Selection:
-    """For the command, where a period without a start or an end takes in all that is stored."""
+def select_all(hub: Hub, query: Query, as_view: bool) -> tuple[Selection, list[str]]:
+    """For the command, where a period without a start or an end takes in all that is stored; and warnings."""
     bounds = {"first": query.first or "1970-01-01T00:00Z", "last": query.last or "2200-01-01T00:00Z"}
     first, last = _period(hub, query.model_copy(update=bounds))
     chosen = _nodes(hub, query)
     if not as_view:
-        return Selection(chosen, first, last)
+        return Selection(chosen, first, last), []
     with hub.store.reading(None) as reader:
         hours = Selection(chosen, first, last).rolled(reader, "spans", first // HOUR_S * HOUR_S, last)
         days = reader.db.execute(
@@ -110,13 +112,7 @@ def select_all(hub: Hub, query: Query, as_view: bool) -> Selection:
         if not query.first:  # from the first window, and not from its hour
             opening = Selection(chosen, since, since + HOUR_S).windows(reader)
             since = one(reader.db, f"SELECT epoch_ms(min(start)) / 1000 FROM {opening}")
-    if strays:
-        log.warning(
-            "left out %s stray windows far from the others in time, as on %s; --from and --to take them in",
-            f"{sum(windows for *_, windows in strays):,}",
-            day_of(strays[0][0]),
-        )
-    return _narrowed(hub, query, chosen, since, until)
+    return _narrowed(hub, query, chosen, since, until), [warning_of(strays)] if strays else []
 
 
 def period(hub: Hub, selection: Selection) -> View:
@@ -137,12 +133,10 @@ def alert_list(hub: Hub, selection: Selection, query: Query, most: int) -> list[
     return alerts.during(hub.database, *period, most=most, rule=query.rule, only_open=query.open)
 
 
-def report(hub: Hub, selection: Selection, title: str, limit_s: float | None) -> str:
+def report(hub: Hub, selection: Selection, title: str, limit_s: float | None, warnings: Sequence[str]) -> str:
     names, pack = nodes.display_names(hub), hub.streets()
     with hub.store.reading(limit_s) as reader:
-        return report_page(
-            reader, selection, title, names=names, pack=pack, calibrations=calibrations(reader, selection)
-        )
+        return report_page(reader, selection, title, names, pack, calibrations(reader, selection), warnings)
 
 
 def calibrations(reader: Reader, selection: Selection) -> list[View]:

@@ -129,6 +129,26 @@ def test_troubled_nodes_come_first_and_the_rest_in_natural_order(hub):
     ]
 
 
+def test_an_old_window_or_a_dead_one_is_not_the_level_now(hub):
+    now = datetime.now(timezone.utc)
+    feed(hub, record(0, "well", start=now), record(0, "dead", start=now, flags=["dead"]))
+    feed(hub, record(0, "unplugged", start=now - 60 * MINUTE), health("unplugged", time=now))
+    assert [
+        (row["node"], row["state"], row["measuring"], row["troubled"]) for row in nodes.fleet_now(hub)
+    ] == [
+        ("dead", "online", False, True),
+        ("unplugged", "online", False, True),
+        ("well", "online", True, False),
+    ]
+
+
+def test_a_node_whose_health_is_minutes_old_is_not_silent_while_its_windows_come(hub):
+    now = datetime.now(timezone.utc)
+    feed(hub, record(0, start=now))
+    feed(hub, health(time=now - 6 * MINUTE), retained=True)
+    assert [(row["state"], row["troubled"]) for row in nodes.fleet_now(hub)] == [("online", False)]
+
+
 def test_a_clock_that_ran_ahead_does_not_freeze_the_live_level(hub):
     feed(hub, record(0, start=datetime(2100, 1, 1, tzinfo=timezone.utc)))
     feed(hub, later := record(1, start=datetime.now(timezone.utc)))

@@ -13,7 +13,7 @@ import pytest
 from starlette.testclient import TestClient
 
 from geoat_edge.core.messages import Tag
-from geoat_hub import nodes, views
+from geoat_hub import nodes
 from geoat_hub.transfer import exporting
 from geoat_hub.transfer.importing import import_files
 from geoat_hub.web.app import make_app
@@ -92,11 +92,18 @@ def test_places_parquet_and_the_report(hub, tmp_path):
     assert {"pole-17", "-pole"} <= {view["node"] for view in content(page)["views"]}
 
 
-def test_one_record_from_2000_does_not_stretch_a_report(hub, caplog):
+def test_one_record_from_2000_does_not_stretch_a_report_which_says_so(hub, tmp_path):
     feed(hub, record(7, start=START.replace(year=2000)))
-    whole = views.select_all(hub, views.Query(), as_view=True)
-    assert (whole.first, whole.last) == (START.timestamp(), START.timestamp() + 30)
-    assert "left out 1 stray windows far from the others in time, as on 2000-01-02" in caplog.text
+    said = Hub(hub.folder.parent).run("export", "--output", page := tmp_path / "all.html").stderr
+    report = content(page.read_text())
+    whole, (warning,) = report["views"][0], report["warnings"]
+    assert (whole["first"], whole["last"]) == (START.timestamp(), START.timestamp() + 30)
+    assert "as on 2000-01-02, left out of figures by time: 1." in warning and warning in said
+
+
+def test_a_parquet_file_is_refused_by_name(hub, tmp_path):
+    (file := tmp_path / "out.parquet").write_bytes(download(hub, "windows", "parquet").content)
+    assert "is Parquet; export it" in import_files(hub, [file]).damage.first
 
 
 def test_a_download_is_bounded(hub, monkeypatch):

@@ -9,7 +9,8 @@ MAX_OUTAGES = 100
 
 def outages(sums: Sums) -> list[Row]:
     """Each node's longest, in order of time. `of` is how many it has in all."""
-    first, last = sums.selection.first, sums.selection.last
+    first, last, nodes = sums.selection.first, sums.selection.last, sums.selection.nodes
+    openings = [sums.selection.expected_from(node) for node in nodes]
     return rows(
         sums.source.db,
         f"""
@@ -18,8 +19,8 @@ def outages(sums: Sums) -> list[Row]:
             SELECT node, greatest(t, {first}) AS t, least(until, {last}) AS until FROM runs
             WHERE NOT dead AND until > {first} AND t < {last}
             UNION ALL SELECT node, edge, edge
-            FROM unnest([{literals(sums.selection.nodes)[1:-1]}]) AS n(node),
-                unnest([{first}, {last}]::DOUBLE[]) AS e(edge)),
+            FROM (SELECT unnest([{literals(nodes * 2)[1:-1]}]) AS node,
+                unnest({openings + [last] * len(nodes)}::DOUBLE[]) AS edge)),
         gaps AS (
             SELECT node, t AS stop, max(until) OVER (PARTITION BY node ORDER BY t, until
                 ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS since FROM live),

@@ -108,7 +108,7 @@ class Views:
 
     def _views(self, key: str, keys: list[str]) -> list[Row]:
         sums, selection = self._sums, self._sums.selection
-        figures = self._figures if key == EACH_NODE else self._totals(FLEET, keys, len(self.members))
+        figures = self._figures if key == EACH_NODE else self._totals(FLEET, {"": self.members})
         classes, hours = charts.classes(sums, self.unit, key)
         loudest = charts.loudest(sums, self.unit, key)
         loud = self._loud.get(key, {})
@@ -141,8 +141,12 @@ class Views:
             SELECT node, sum(seconds) AS seconds FROM {tables["levels"]}
             WHERE {here} AND level > {self._sums.selection.limit} GROUP BY node""")
 
-    def _totals(self, key: str, keys: list[str], nodes: int) -> dict[str, Row]:
-        whole_s = (self._sums.selection.last - self._sums.selection.first) * nodes
+    def _totals(self, key: str, nodes_of: dict[str, list[str]]) -> dict[str, Row]:
+        selection = self._sums.selection
+        expected_s = [
+            sum(selection.last - selection.expected_from(node) for node in nodes)
+            for nodes in nodes_of.values()
+        ]
         seconds = "sum(seconds) FILTER (sound)"
         found = rows(
             self._db,
@@ -159,9 +163,10 @@ class Views:
                 FROM totals GROUP BY ALL)
             SELECT key, LAeq, LAFmax, LA90, coalesce(COLUMNS('^(windows|clipped|dead|unsynced)$'), 0),
                 round(coalesce(seconds, 0), 1) AS seconds, round(coalesce(above_s, 0), 1) AS above_s,
-                least(100, coalesce({percent("measured", str(whole_s))}, 0)) AS coverage,
+                least(100, coalesce({percent("measured", "expected_s")}, 0)) AS coverage,
                 coalesce(models, []) AS models
-            FROM unnest([{literals(keys)[1:-1]}]::VARCHAR[]) AS k(key) LEFT JOIN sums USING (key)
+            FROM (SELECT unnest([{literals(nodes_of)[1:-1]}]::VARCHAR[]) AS key,
+                unnest({expected_s}::DOUBLE[]) AS expected_s) LEFT JOIN sums USING (key)
                 LEFT JOIN (SELECT {key} AS key, sum(seconds) AS above_s FROM above GROUP BY ALL) USING (key)
             """,
         )
@@ -169,9 +174,10 @@ class Views:
 
     @cached_property
     def _figures(self) -> dict[str, Row]:
-        figures = self._totals(EACH_NODE, self.members, 1)
+        figures = self._totals(EACH_NODE, {node: [node] for node in self.members})
         for node, own in figures.items():
             own |= dict.fromkeys(den.NAMES) | {"moving": node in self._fleet.moving, "heard": []}
+            own["joined"] = self._sums.selection.joined.get(node)
         levels = f"SELECT node, {den.rounded()} FROM ({den.den('hourly', 'node', self._calendar)})"
         heard = f"""
             SELECT node, list(label ORDER BY seconds DESC, label)[:3] AS heard FROM (

@@ -1,8 +1,8 @@
 """Which windows a view is about, and where they are kept."""
 
 import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Protocol
 
@@ -38,6 +38,11 @@ class Selection:
     limit: int = DEFAULT_LIMIT_DB
     # Windows without a time count in the totals too.
     untimed: bool = False
+    # When the nodes that joined the fleet during the period did. They are not missed before.
+    joined: Mapping[str, float] = field(default_factory=dict)
+
+    def expected_from(self, node: str) -> float:
+        return self.joined.get(node, self.first)
 
     def windows(self, source: Source, first: float | None = None, last: float | None = None) -> str:
         """The windows that start in the period, or in this part of it."""

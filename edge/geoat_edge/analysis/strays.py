@@ -1,6 +1,7 @@
 """A few windows far from all others come from a wrong clock, and must not stretch a report's period."""
 
 from collections.abc import Sequence
+from datetime import datetime, timezone
 
 from geoat_edge.analysis.calendar import DAY_S
 
@@ -26,3 +27,11 @@ def span_without_strays(
     kept = [stretch for stretch in stretches if stretch[2] > few]
     since, until = kept[0][0] if first is None else first, kept[-1][1] if last is None else last
     return since, until, [each for each in stretches if each[1] <= since or each[0] >= until]
+
+
+def warning_of(strays: Sequence[Stretch]) -> str:
+    example = datetime.fromtimestamp(strays[0][0], timezone.utc).date()
+    return (
+        f"Stray windows far from the others in time, as on {example}, left out of figures by time: "
+        f"{sum(windows for *_, windows in strays):,}. --from and --to can take them in."
+    )

@@ -198,14 +198,15 @@ function loudFigure({ loud }) {
 }
 
 function coverageFigure(view, clock, nameOf, width) {
-  const nodes = view.nodes ? [...view.nodes].sort((a, b) => a.coverage - b.coverage).slice(0, MAX_ROWS).map(({ node }) => node) : [view.node];
+  const rows = view.nodes ? [...view.nodes].sort((a, b) => a.coverage - b.coverage).slice(0, MAX_ROWS) : [{ node: view.node, ...view.figures }];
+  const nodes = rows.map(({ node }) => node);
   const bars = (spans, color, hover) => ({
     type: "bar", orientation: "h", y: spans.map(({ node }) => nodes.indexOf(node)), base: spans.map(({ start }) => start),
     x: spans.map(({ start, end }) => end - start), marker: { color, line: { color, width: 1 } }, width: 0.7,
     hoverinfo: hover ? "text" : "skip", hovertext: hover && spans.map(hover),
   });
   const data = [
-    bars(nodes.map((node) => ({ node, start: view.first, end: view.last })), "#a9d3cd"),
+    bars(rows.map(({ node, joined }) => ({ node, start: Math.min(Math.max(view.first, joined ?? 0), view.last), end: view.last })), "#a9d3cd"),
     bars(view.outages.filter(({ node }) => nodes.includes(node)), "#d9695c", ({ start, end, cause }) => `<b>${clock.span(start, end)}</b><br>${cause}`),
   ];
   const yaxis = { range: [nodes.length - 0.5, -0.5], showgrid: false, tickvals: [...nodes.keys()], ticktext: nodes.map((node) => plain(nameOf(node))), ticklabelstandoff: 4 };

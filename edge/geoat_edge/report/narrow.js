@@ -109,9 +109,10 @@ function narrowed(views, view, first, last, clock) {
   function narrowedFigures() {
     const nodes = members.map((member) => {
       const inAnyUnit = views.filter(({ node }) => node === member.node).flatMap((each) => within(each, "levels")), own = within(member, "levels");
+      const { moving, joined } = member.figures, expected_s = Math.max(0, last - Math.max(first, joined ?? 0));
       return {
-        node: member.node, moving: member.figures.moving, ...levelsOf(own), ...denOf(own, view.periods, clock),
-        coverage: Math.min(100, (100 * total(inAnyUnit, (step) => step.seconds)) / (last - first)),
+        node: member.node, moving, joined, expected_s, ...levelsOf(own), ...denOf(own, view.periods, clock),
+        coverage: expected_s && Math.min(100, (100 * total(inAnyUnit, (step) => step.seconds)) / expected_s),
         heard: classesOf(within(member, "coarse")).slice(0, 3).map(({ label }) => label),
       };
     });
@@ -121,7 +122,8 @@ function narrowed(views, view, first, last, clock) {
       return own.length ? [{ ...site, Lden: null, Lnight: null, LAeq: tenth(meanLevel(own)), ...denOf(own, view.periods, clock) }] : [];
     });
     const medians = Object.fromEntries(["Lden", "Lnight"].map((name) => [name, median(sites.map((site) => site.exact?.[name]))]));
-    const together = { ...levelsOf(levels), ...medians, coverage: total(nodes, (node) => node.coverage) / nodes.length };
+    const coverage = total(nodes, (node) => node.coverage * node.expected_s) / total(nodes, (node) => node.expected_s) || 0;
+    const together = { ...levelsOf(levels), ...medians, coverage };
     const outages = view.outages.filter(({ start, end }) => end > first && start < last);
     const firstDay = clock.iso(first - (view.periods?.[0] ?? 0) * HOUR).slice(0, 10), lastDay = clock.iso(last - 1 - (view.periods?.[0] ?? 0) * HOUR).slice(0, 10);
     return {

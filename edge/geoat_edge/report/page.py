@@ -28,9 +28,10 @@ def report_page(
     names: Mapping[str, str | None] | None = None,
     pack: "Pack | None" = None,
     calibrations: Sequence[Row] = (),
+    warnings: Sequence[str] = (),
 ) -> str:
     summary = summarise(source, selection) | {"names": dict(names or {}), "calibrations": list(calibrations)}
-    return render_page(summary | {"backdrop": streets(pack, summary)}, title)
+    return render_page(summary | {"backdrop": streets(pack, summary), "warnings": list(warnings)}, title)
 
 
 def streets(pack: "Pack | None", summary: Row) -> Row | None:

@@ -86,12 +86,19 @@ function calibrationLines({ calibrations = [], unit }, { clock }) {
   return lines.length ? lines : [unit === "dBFS" ? "The microphone was not calibrated." : "The levels are calibrated, but these records do not say how or when."];
 }
 
+function joinedLines(view, { clock, nameOf }) {
+  const late = (view.nodes ?? [{ node: view.node, ...view.figures }]).filter(({ joined }) => joined > view.first + 60);
+  const which = late.length === 1 ? `${nameOf(late[0].node)} was first heard on ${clock.moment(late[0].joined)}` : `${late.length} nodes were first heard during this period`;
+  return late.length ? [`${which}. Coverage and outages count from then.`] : [];
+}
+
 function aboutLines(view, page) {
   const { dead, clipped, unsynced, models } = view.figures;
   const counts = { "from a dead or stuck microphone, left out": dead, "that clipped, whose levels read too low": clipped, "with an unsynchronised clock, left out": unsynced };
   return [
     ...(view.nodes ? [] : calibrationLines(view, page)),
     ...page.notes,
+    ...joinedLines(view, page),
     ...Object.entries(counts).filter(([, count]) => count).map(([what, count]) => `Windows ${what}: ${count.toLocaleString("en")}.`),
     "Sound is measured in windows of 10 s. LAeq is the mean of its energy, LAFmax its highest level, and LA90 the background. "
       + "Lden adds 5 dB to the evening and 10 dB to the night, and each needs half of its clock hours.",
@@ -131,7 +138,7 @@ function periodCards(view, page, subject) {
   if (view.classes.length) {
     const inWords = byEnergy(view.classes).slice(0, 6).map((each) => `${each.label} ${Math.round(each.energy_percent)}% (${Math.round(each.percent)}% of the time)`);
     const caption = "The share of the sound energy in the windows with each class. A window can have several.";
-    chart(add("energy", "", "Where the sound energy was", caption, element("p", { className: "sheet-only" }, inWords.join(" · "))), () => energyFigure(view), subject)
+    chart(add("energy", "", "Where the sound energy was", caption, element("p", { className: "sheet-only" }, inWords.join("\n"))), () => energyFigure(view), subject)
       .classList.add("extra");
   }
   if (map.sites.length + map.spots.length) {
@@ -186,7 +193,7 @@ async function showPeriod(holder, view, page, controls) {
   const { clock, nameOf } = page, name = view.nodes ? `All ${view.nodes.length} nodes` : nameOf(view.node);
   const when = ({ first, last }) => (clock.dated ? `${clock.span(first, last, true)} · ${clock.zone}` : "Recordings without a time, laid end to end");
   const subject = (period = view) => `${name} · ${when(period)}`;
-  const silent = (view.nodes ?? []).filter(({ seconds }) => !seconds).map(({ node }) => nameOf(node));
+  const silent = (view.nodes ?? []).filter(({ seconds, joined }) => !seconds && !(joined >= view.last)).map(({ node }) => nameOf(node));
   const warnings = [
     ...page.warnings,
     ...(view.figures.seconds ? [] : [`Nothing was measured in this period${view.units.some((unit) => unit !== view.unit) ? ` in ${view.unit}` : ""}.`]),

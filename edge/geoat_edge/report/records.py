@@ -12,7 +12,7 @@ from geoat_edge.analysis.calendar import DAY_S, LAST_TIME_S, Calendar
 from geoat_edge.analysis.database import Database, connect, literals, one
 from geoat_edge.analysis.reading import Damage, read_into
 from geoat_edge.analysis.selection import Selection, matching
-from geoat_edge.analysis.strays import span_without_strays
+from geoat_edge.analysis.strays import span_without_strays, warning_of
 from geoat_edge.analysis.windows import MEASURED
 from geoat_edge.core.errors import InputError
 from geoat_edge.core.messages import WINDOW_S
@@ -112,12 +112,8 @@ class Records:
         since, until, strays = span_without_strays(days, first, last)
         if strays:
             outside = f"{_SECONDS} < {since} OR {_SECONDS} >= {until}"
-            example = one(self.db, f"SELECT strftime(make_timestamp({int(strays[0][0] * 1e6)}), '%Y-%m-%d')")
             self._forget_times(outside)
-            self.warnings.append(
-                f"Stray windows far from the others in time, as on {example}, left out of figures by time: "
-                f"{sum(each[2] for each in strays):,}. --from and --to can take them in."
-            )
+            self.warnings.append(warning_of(strays))
         return since, until
 
     def _warn_of_overlaps(self) -> None:

@@ -75,9 +75,14 @@ def export(
     check_writable(output, overwrite)
     hub = Hub(settings)
     query = views.Query.model_construct(node=",".join(node or ["*"]), first=first, last=last)
-    selection = views.select_all(hub, query, as_view=form == "html" or what in ("period", "sites", "routes"))
+    as_view = form == "html" or what in ("period", "sites", "routes")
+    selection, warnings = views.select_all(hub, query, as_view)
+    for line in warnings:
+        log.warning(line)
     with atomic(output) as draft:
-        count = exporting.export(hub, query, selection, kind, form, draft, title=title, bounded=False)
+        count = exporting.export(
+            hub, query, selection, kind, form, draft, title=title, bounded=False, warnings=warnings
+        )
     log.info("wrote %s%s", output, "" if count is None else f" with {count:,} rows")
 
 

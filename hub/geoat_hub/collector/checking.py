@@ -28,7 +28,7 @@ class Checked(NamedTuple):
 
 
 def check_node(node: str) -> None:
-    if not (0 < len(node) <= 64 and node.isprintable()) or any(char in " /*?[" for char in node):
+    if not (0 < len(node) <= 64 and node.isprintable()) or any(char in " /*?[," for char in node):
         raise InputError("the node's name is not 1 to 64 letters, digits, '.', '_' or '-'")
 
 

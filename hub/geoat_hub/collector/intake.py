@@ -70,11 +70,11 @@ class Intake:
         if checked:
             row = (checked.kind, node, checked.time.date().isoformat(), _for_store(checked, latest.now))
             sql.execute("INSERT INTO inbox (kind, node, day, message) VALUES (?, ?, ?, ?)", row)
-            latest.hear(checked, live=not incoming.retained)
+            latest.hear(checked, incoming.retained)
             if isinstance(checked.message, Alert) and alerts.keep(sql, checked.message, checked.text):
                 note_alert(self._hub, checked.message)
         elif incoming.topic in (f"geoat/{node}/status", f"geoat/{node}/health"):
-            latest.hear_status(node, incoming.payload, live=not incoming.retained)
+            latest.hear_status(node, incoming.payload, incoming.retained)
         for topic, take in self._takers.items():
             if (
                 topic_matches_sub(topic, incoming.topic)

@@ -43,10 +43,12 @@ def export(
     *,
     title: str,
     bounded: bool,
+    warnings: Sequence[str] = (),
 ) -> int | None:
     """Gives the number of rows, if the file has rows."""
     if form == "html":
-        path.write_text(views.report(hub, selection, title, QUERY_LIMIT_S if bounded else None), "utf-8")
+        page = views.report(hub, selection, title, QUERY_LIMIT_S if bounded else None, warnings)
+        path.write_text(page, "utf-8")
         return None
     if what in TABLES:
         if form == "geojson" and what == "health":

@@ -148,6 +148,8 @@ class _Import:
                     copy.open("wb") as file,
                 ):
                     shutil.copyfileobj(pipe, file)
+            elif path.suffix.lower() == ".parquet":
+                raise InputError(f"{path} is Parquet; export it from its hub as JSON Lines, and import that")
             elif path.suffix.lower() == ".geojson":
                 _geojson_as_csv(path, copy)
             else:

@@ -85,11 +85,14 @@ def test_the_fleet_is_live_puts_trouble_first_and_takes_display_names(page, flee
     publish(
         fleet_broker,
         *(record(1, node, start=now) for node in ("live-10", "live-2", "live-9")),
+        record(1, "live-99", start=now - timedelta(hours=1)),
         health("live-9", time=now, faults=[MARKUP]),
         alert(1, node="live-10", time=now, start=now, rule=MARKUP),
     )
     page.wait_for_selector("#list .chip.alert")
     assert page.locator("#list tbody a").all_inner_texts()[:2] == ["live-9", "live-10"]
+    stale = page.inner_text("#list tr:has(a:text-is('live-99'))")
+    assert "no current window" in stale and "Tram" not in stale and "dBFS" not in stale
     assert page.inner_text("#list .fault") == MARKUP and "Tram" in page.inner_text("#list tbody tr")
     page.click("[aria-label='Rename live-9']")
     page.fill("dialog input", MARKUP)

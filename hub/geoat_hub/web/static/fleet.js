@@ -1,7 +1,6 @@
 "use strict";
 // The fleet now.
 
-const isHeard = ({ state }) => state === "online";
 const historyOf = (row, clock) => {
   const last = secondsOf(row.start), stale = last && last < now() - DAY;
   return address("/node", { node: row.node, to: stale ? clock.write(Math.ceil((last + 10) / 60) * 60) : null });
@@ -39,22 +38,22 @@ function fleetTable(nodes, time, { hub, clock, go }) {
   ];
   return table([
     ["Node", nameOfRow, name],
-    ["Level", (row) => (isHeard(row) ? row.LAeq : null), numeric((level, { unit }) => (
+    ["Level", (row) => (row.measuring ? row.LAeq : null), numeric((level, { unit }) => (
       level == null ? null : [levelChip(level, unit), element("small", {}, unit === "dBFS" ? " dBFS" : " dB")]))],
-    ["Hearing", (row) => row.tags[0]?.label, (_, row) => (isHeard(row) ? row.tags.slice(0, 4).map(({ label }) => chip(label)) : null)],
+    ["Hearing", (row) => row.tags[0]?.label, (_, row) => (row.measuring ? row.tags.slice(0, 4).map(({ label }) => chip(label)) : null)],
     ["Status", (row) => Number(!row.troubled), (_, row) => status(row, time)],
   ], nodes);
 }
 
 function fleetTiles(nodes) {
   const count = (name, test, detail) => [name, nodes.filter(test).length, null, detail, nodes.some(test) ? "warn" : ""];
-  const [loudest] = nodes.filter((row) => isHeard(row) && row.unit === "dB SPL").sort((a, b) => b.LAeq - a.LAeq);
+  const [loudest] = nodes.filter((row) => row.measuring && row.unit === "dB SPL").sort((a, b) => b.LAeq - a.LAeq);
   return tiles([
-    ["Online", nodes.filter(isHeard).length, `of ${nodes.length}`, "sending now"],
+    ["Online", nodes.filter(({ state }) => state === "online").length, `of ${nodes.length}`, "sending now"],
     count("Out of touch", ({ state }) => state === "offline" || state === "silent", "offline or silent"),
     count("With a fault", ({ faults }) => faults.length, "as they last reported"),
     count("Raising an alert", ({ alerts }) => alerts.length, element("a", { href: "/alerts" }, "All alerts")),
-    ["Loudest now", decimal(loudest?.LAeq), loudest && "dB SPL", loudest ? nameOfRow(loudest) : "no calibrated node is online"],
+    ["Loudest now", decimal(loudest?.LAeq), loudest && "dB SPL", loudest ? nameOfRow(loudest) : "no calibrated node is measuring"],
   ]);
 }
 
@@ -73,8 +72,8 @@ function fillList() {
 
 function mapOfFleet() {
   const sites = fleet.nodes.filter(({ position }) => position).map((row) => ({
-    ...row, ...row.position, name: nameOfRow(row), LAeq: isHeard(row) ? row.LAeq : null,
-    lines: [isHeard(row) ? `${decimal(row.LAeq)} ${row.unit} ${row.tags.map(({ label }) => label).join(", ")}` : row.state, ...row.alerts.map(({ rule }) => rule), ...row.faults],
+    ...row, ...row.position, name: nameOfRow(row), LAeq: row.measuring ? row.LAeq : null,
+    lines: [row.measuring ? `${decimal(row.LAeq)} ${row.unit} ${row.tags.map(({ label }) => label).join(", ")}` : row.state, ...row.alerts.map(({ rule }) => rule), ...row.faults],
   }));
   const unit = sites.every((site) => site.unit === "dBFS") ? "dBFS" : "dB SPL";
   // The key has one unit, so a level in the other is not coloured.
