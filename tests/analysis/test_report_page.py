@@ -35,10 +35,17 @@ def browser():
         yield started
 
 
-@pytest.fixture
-def page(browser):
+@pytest.fixture(scope="module")
+def tab(browser):
+    """One for all tests, since a new window takes four times the processor time of a visit."""
     with watched_page(browser) as opened:
         yield opened
+
+
+@pytest.fixture
+def page(tab):
+    tab.goto("about:blank")
+    return tab
 
 
 @pytest.fixture(scope="module")
@@ -146,6 +153,27 @@ def test_a_levels_colour_is_that_of_its_5_db_band_on_every_map(page, tmp_path):
 def test_print_on_a4_has_the_whole_time_axis(page, fleet):
     first, *_ = printed(visit(page, fleet))
     assert "Wed 6 May" in first.partition("Sound level")[2].partition("What was heard")[0]
+
+
+def test_the_fullest_sheet_is_still_one_page(page, tmp_path):
+    labels = ["Shout or scream", "Road traffic", "Bird sounds", "Construction", "Ventilation", "Motorcycle"]
+    records = [
+        sample_record(
+            n,
+            dict.fromkeys(labels[n % 3 :][:4], 0.9),
+            -50 + n % 17,
+            unit="dBFS",
+            position=at(500 * (n // 500)),
+            flags={1: ["dead"], 2: ["clipped"]}.get(n, []),
+            clock="unsynced" if n == 3 else "ntp",
+        )
+        for n in range(1000)
+        if n % 100 < 90
+    ]
+    visit(page, report(tmp_path, [*records, records[0]]).as_uri())
+    (sheet,) = printed(page)
+    for text in ("Not calibrated", "Loudest moments", "Motorcycle", "was moved", "Outages", "approved meter"):
+        assert text in sheet
 
 
 def test_on_a_phone_it_fits_and_a_swipe_on_a_chart_scrolls(browser, fleet):

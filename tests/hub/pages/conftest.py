@@ -42,7 +42,13 @@ def browser():
         yield started
 
 
-@pytest.fixture
-def page(browser, fleet_hub):
+@pytest.fixture(scope="module")
+def tab(browser, fleet_hub):
     with watched_page(browser, fleet_hub.url) as opened:
         yield opened
+
+
+@pytest.fixture
+def page(tab):
+    yield tab
+    tab.goto("about:blank")  # a live page would go on polling
