@@ -11,13 +11,13 @@ import soundfile
 from sklearn.metrics import average_precision_score, f1_score
 
 from benchmarks.starter.peers import stock_clap, yamnet
+from benchmarks.starter.replaying import replay
 from geoat_edge.core.labels import LABELS
-from tests.support.processes import edge, json_lines, run_program
+from tests.support.processes import run_program
 from tests.support.shared import SHARED
 
 TABLE = SHARED / "sounds/clips.tsv"
-ALARMS = {"Siren", "Explosion", "Shout or scream"}
-# No clip of these is openly licensed, so the starter has never met them.
+# No clip of these is openly licensed, so the starter has met only synthesised ones.
 NEVER_MET = ("air_conditioner", "drilling", "jackhammer")
 EXAMPLES = 5
 
@@ -51,17 +51,14 @@ def render(table, split, folder, labels, count=600):
     )
 
 
-def replay(paths, labels, *options):
-    """Scores, and whether each became a tag, as (windows, labels)."""
-    records = json_lines(edge("replay", *paths, "--scores", *options))
-    tags = [{tag["label"] for tag in record["tags"]} for record in records]
-    scores = [[record["scores"][label] for label in labels] for record in records]
-    return np.array(scores), np.array([[label in own for label in labels] for own in tags])
+def scores_and_tags(paths, labels, model="starter"):
+    results = replay(paths, model).only(labels)
+    return results.scores, results.tags
 
 
-def accuracy(scratch):
+def scenes_accuracy(scratch):
     scenes = render(TABLE, "check", scratch / "check", LABELS)
-    scores, tagged = replay(scenes.files, LABELS)
+    scores, tagged = scores_and_tags(scenes.files, LABELS)
     peer = list(map(yamnet(), scenes.files))
     print("\n| Model | Macro mAP | Micro mAP |\n|---|---|---|")
     print(f"| Starter | {scenes.summary(scores)} |\n| YAMNet | {scenes.summary(peer)} |")
@@ -84,10 +81,8 @@ def accuracy(scratch):
     for source, target in zip(scenes.files, quiet, strict=False):
         samples, rate = soundfile.read(source)
         soundfile.write(target, samples / 10, rate, "PCM_16")
-    changed = replay(quiet, LABELS)[1] != tagged[: len(quiet)]
+    changed = scores_and_tags(quiet, LABELS)[1] != tagged[: len(quiet)]
     print(f"20 dB quieter, in 16 bits, {changed.sum()} of {tagged[: len(quiet)].sum()} tags come or go")
-    scores, alarms = replay(sorted(SHARED.glob("recordings/*.opus")), sorted(ALARMS))
-    print(f"{alarms.sum()} alarms in {len(alarms)} windows of field recordings; top score {scores.max():.2f}")
 
 
 def stock_accuracy(scratch):
@@ -125,7 +120,7 @@ def added_classes(scratch):
         "geoat-export", "starter", "--classes", scratch / "classes.toml", "--out", scratch / "own"
     )
     assert made.returncode == 0, made.stderr
-    results = replay(scenes.files, [*kinds, *(f"{kind}-shown" for kind in kinds)], "--model", scratch / "own")
+    results = scores_and_tags(scenes.files, [*kinds, *(f"{kind}-shown" for kind in kinds)], scratch / "own")
 
     print(f"\n| Added from | mAP, {len(kinds)} kinds | {' | '.join(NEVER_MET)} | chainsaw | Micro F1 |")
     print("|---" * 7 + "|")

@@ -13,13 +13,21 @@ from geoat_edge.core.labels import LABELS
 from geoat_edge.model.starter.weights import REPOSITORY, REVISION
 from tests.support.shared import SHARED
 
+STREET_CLASSES = {
+    "Road traffic": ["Motor vehicle (road)", "Traffic noise, roadway noise", "Engine", "Idling"],
+    "Motorcycle": ["Motorcycle"],
+    "Construction": ["Jackhammer", "Drill", "Power tool", "Sawing", "Chainsaw"],
+    "Alarm": ["Car alarm", "Reversing beeps", "Alarm"],
+    "Ventilation": ["Air conditioning", "Mechanical fan"],
+}
+
 
 def _read(path, rate):
     samples, own_rate = soundfile.read(path, dtype="float32")
     return samples if own_rate == rate else soxr.resample(samples, own_rate, rate)
 
 
-def yamnet():
+def yamnet(labels=LABELS, levelled=False):
     """19 patches a window; a label takes its best AudioSet class, and the mean of its best three patches."""
     from ai_edge_litert.interpreter import Interpreter
 
@@ -28,8 +36,8 @@ def yamnet():
     source, result = model.get_input_details()[0], model.get_output_details()[0]
     with (SHARED / "peers/yamnet_class_map.csv").open() as file:
         index = {row["display_name"]: int(row["index"]) for row in csv.DictReader(file)}
-    mapping = json.loads((SHARED / "peers/yamnet_to_28.json").read_text())
-    columns = [[index[name] for name in mapping[label]] for label in LABELS]
+    mapping = json.loads((SHARED / "peers/yamnet_to_28.json").read_text()) | STREET_CLASSES
+    columns = [[index[name] for name in mapping[label]] for label in labels]
 
     def patch_scores(patch):
         model.set_tensor(source["index"], patch.reshape(source["shape"]))
@@ -37,7 +45,9 @@ def yamnet():
         return model.get_tensor(result["index"]).ravel()
 
     def tag(path):
-        patches = np.lib.stride_tricks.sliding_window_view(_read(path, 16000), 15600)[::7680]
+        samples = _read(path, 16000)
+        samples *= 0.05 / samples.std() if levelled else 1
+        patches = np.lib.stride_tricks.sliding_window_view(samples, 15600)[::7680]
         scores = np.stack([patch_scores(patch) for patch in patches])
         return np.array([np.sort(scores[:, own].max(axis=1))[-3:].mean() for own in columns])
 

@@ -55,6 +55,7 @@ def test_any_length_fills_one_window(length, rate):
     assert np.isfinite(frames).all()
 
 
+@pytest.mark.slow
 def test_the_encoder_is_that_of_transformers(weights, frames):
     model = transformers.ClapModel.from_pretrained(REPOSITORY, revision=REVISION)
     with torch.no_grad():
@@ -64,10 +65,12 @@ def test_the_encoder_is_that_of_transformers(weights, frames):
     np.testing.assert_allclose(embedding(weights, frames), expected.pooler_output[0], atol=1e-4)
 
 
+@pytest.mark.slow
 def test_leaving_out_the_upper_bands_keeps_the_meaning(weights, frames):
     assert embedding(weights, frames[:, :HEARD_MELS].copy()) @ embedding(weights, frames) > 0.8
 
 
+@pytest.mark.slow
 def test_pruning_a_constant_neuron_changes_nothing(weights, frames):
     constant, cuts = dict(weights), {}
     for block in BLOCKS:

@@ -40,16 +40,19 @@ def exported(tmp_path_factory):
     return open_bundle(folder)
 
 
+@pytest.mark.slow
 def test_a_fleet_gets_the_graph_of_a_first_use(exported, starter):
     assert exported.precisions == ["int8", "fp16"]
     assert exported.manifest.files["int8.onnx"] == starter.manifest.files["int8.onnx"]
 
 
+@pytest.mark.slow
 def test_tensorrt_takes_the_fp16_graph(exported):
     assert_tensorrt_10_3_has_its_operators(exported.graph("fp16"))
     assert_tensorrt_builds(exported.graph("fp16"))
 
 
+@pytest.mark.slow
 def test_fp16_is_right_and_does_not_overflow(exported, tmp_path):
     write_with_gpu_rounding(exported.graph("fp16"), tmp_path / "rounded.onnx")
     backend = CpuBackend(tmp_path / "rounded.onnx", "fp16")
@@ -61,6 +64,7 @@ def test_fp16_is_right_and_does_not_overflow(exported, tmp_path):
 @pytest.mark.skipif(
     platform.machine() != "x86_64" or not shutil.which("valgrind"), reason="needs valgrind on x86"
 )
+@pytest.mark.slow
 def test_int8_is_right_without_vnni(starter):
     """valgrind hides AVX-512 and VNNI. Loading a back end runs the known-answer test."""
     script = (
@@ -72,6 +76,7 @@ def test_int8_is_right_without_vnni(starter):
     assert result.stdout == "cpu-int8\n", result.stderr
 
 
+@pytest.mark.slow
 def test_added_classes_are_heard_and_leave_the_others_alone(starter, tmp_path):
     soundfile.write(tmp_path / "example.wav", beeps(1000, 0.8), 16000)
     soundfile.write(tmp_path / "later.wav", beeps(1100, 0.9), 16000)
@@ -99,6 +104,7 @@ def test_added_classes_are_heard_and_leave_the_others_alone(starter, tmp_path):
         )
 
 
+@pytest.mark.slow
 def test_examples_teach_a_class_whose_name_says_nothing(tmp_path):
     rows = [row for row in fit_rows(shared("sounds").parent)[0] if row["original"] == "chainsaw"]
     saws = list({row["group"]: str(shared(f"sounds/{row['file']}")) for row in rows}.values())
@@ -112,6 +118,7 @@ def test_examples_teach_a_class_whose_name_says_nothing(tmp_path):
     assert sorted(tagged) == sorted(saws[3:6])
 
 
+@pytest.mark.slow
 def test_once_clap_is_here_a_list_of_names_needs_no_hub(tmp_path):
     TextEncoder()
     names = tmp_path / "classes.txt"
@@ -129,6 +136,7 @@ def test_without_clap_or_the_hub_the_error_is_one_line(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("example", ["absent.wav", "stuck.wav"])
+@pytest.mark.slow
 def test_a_bad_example_is_one_line_and_leaves_nothing(tmp_path, example):
     soundfile.write(tmp_path / "stuck.wav", np.full(48000, 0.1), 48000)
     (tmp_path / "classes.toml").write_text(f'[Drill]\nexamples = ["{example}"]')

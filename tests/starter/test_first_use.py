@@ -14,6 +14,8 @@ from tests.support.shared import REPOSITORY as CHECKOUT
 
 EXAMPLE = CHECKOUT / "examples/street.flac"
 
+pytestmark = pytest.mark.slow
+
 
 class Hub(BaseHTTPRequestHandler):
     def do_GET(self):

@@ -68,6 +68,7 @@ def test_it_has_the_papers_classes_and_the_streets(starter):
     assert starter.manifest.labels == list(BUILT_IN_LABELS)
 
 
+@pytest.mark.slow
 def test_the_example_is_a_siren_a_bell_and_birds():
     assert [labels(record)[0] for record in json_lines(edge("replay", EXAMPLE))] == [
         "Siren",
@@ -125,6 +126,7 @@ def test_a_vehicle_is_also_road_traffic(score):
     assert scores["Road traffic"] >= max(scores[label] for label in ROAD_VEHICLES)
 
 
+@pytest.mark.slow
 def test_passing_cars_in_another_city_are_road_traffic():
     with shared("streets/clips.tsv").open(encoding="utf-8") as table:
         rows = [row for row in csv.DictReader(table, delimiter="\t") if row["set"] == "urbansas"]
@@ -140,6 +142,7 @@ def test_nature_is_no_traffic_and_no_voice(name, score, tags):
         assert not tags(score(window, recording.rate)) & TRAFFIC_OR_VOICE
 
 
+@pytest.mark.slow
 def test_no_alarm_in_ordinary_places(score, tags):
     for path in shared("recordings").glob("*.opus"):
         recording = describe(path)
@@ -154,6 +157,7 @@ def test_the_gain_barely_matters(gain, score):
         assert score(gain * window, recording.rate) == pytest.approx(score(window, recording.rate), abs=0.08)
 
 
+@pytest.mark.slow
 def test_the_place_settles_a_rail_sound_but_not_a_siren(tmp_path):
     tram, train = (read_clip(min(shared("sounds/clips").glob(f"{name}-*"))) for name in ("tram", "train"))
     rail = sum(np.resize(samples / samples.std(), 10 * rate) for samples, rate in (tram, train))

@@ -104,7 +104,7 @@ def through_a_microphone(scene: np.ndarray, rng: Generator) -> np.ndarray:
 
 def thump(rng: Generator) -> np.ndarray:
     """A DC offset that settles, as when a microphone is powered up. Its peak is about 1."""
-    start = 0 if rng.random() < 0.6 else rng.integers(LENGTH - RATE)
+    start = 0 if rng.random() < 0.6 else int(rng.integers(LENGTH - RATE))
     time = np.arange(LENGTH - start, dtype=np.float32) / RATE
     swing = np.cos(2 * np.pi * rng.uniform(0.5, 12) * time) if rng.random() < 0.3 else 1
     return np.pad(swing * np.exp(-np.minimum(time / 10 ** rng.uniform(-2, 0.6), 50)), (start, 0))

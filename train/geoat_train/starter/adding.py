@@ -23,6 +23,8 @@ from geoat_train.starter.text import TextEncoder, unit
 # A rival this close to a new class means the same sound, and must not compete with it.
 _SAME_SOUND = 0.7
 _EXAMPLE_WEIGHT = 0.5
+# The head's `text_bias` suits classes that the adapters have met. Others score lower in the fit's own scenes.
+_UNMET_SHIFT = 0.7
 # A name this far from its examples, such as "Gate 7", says nothing of the sound and would drown them.
 _UNRELATED = 0.2
 
@@ -52,7 +54,8 @@ def with_classes(weights: Weights, adapters: Adapters, head: Head, classes: Mapp
         name: {"descriptions": own.descriptions, "examples": len(own.examples)}
         for name, own in classes.items()
     }
-    arrays = _widened(head.arrays, vectors, rivals=head.arrays["prompts"] @ texts.T < _SAME_SOUND)
+    shifted = head.arrays | {"text_bias": head.arrays["text_bias"] + _UNMET_SHIFT}
+    arrays = _widened(shifted, vectors, rivals=head.arrays["prompts"] @ texts.T < _SAME_SOUND)
     return Head(head.thresholds | thresholds, head.provenance | {"added": added}, arrays)
 
 

@@ -10,9 +10,9 @@ THRESHOLD, URGENT_THRESHOLD = 0.5, 0.6
 URGENT = ("Siren", "Explosion", "Shout or scream")
 THRESHOLDS = {label: URGENT_THRESHOLD if label in URGENT else THRESHOLD for label in BUILT_IN_LABELS}
 # An urgent class, or one without sounds, may be tagged on at most this share of scenes that do not hold it.
-FALSE_TAG_SHARE = 0.003
-# These two were chosen on clips that no fit may use. A fit is too sure of itself; and real drills score lower
-# than the synthesised ones that it knows.
+FALSE_TAG_SHARE = 0.002
+# These two were chosen on the test data's `fit` clips that are not openly licensed, and so are never fitted
+# on. A fit is too sure of itself; and real drills score lower than the synthesised ones that it knows.
 SCALE = 0.75
 UNFAMILIAR = np.array([1.0 if label == "Construction" else 0 for label in BUILT_IN_LABELS])
 _FEWEST_CLIPS = 5

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from geoat_edge.core.files import atomic
 from geoat_edge.core.labels import BUILT_IN_LABELS
 from geoat_edge.model.starter.adapters import Adapters
 from geoat_edge.model.starter.weights import Weights
@@ -67,8 +68,9 @@ class Material:
     def described(self, adapters: Adapters, heard: Heard, recordings: int = 0) -> Examples:
         path = heard.folder / f"features-{_digest(*(a.tobytes() for a in adapters.arrays.values()))}.pt"
         if not path.exists():
-            torch.save(features_of(self.weights, adapters, heard.tokens), draft := path.with_suffix(".part"))
-            draft.replace(path)
+            features = features_of(self.weights, adapters, heard.tokens)
+            with atomic(path) as draft, draft.open("wb") as file:
+                torch.save(features, file)
         features = torch.load(path, weights_only=True)
         matches = torch.cat([self.prompts.matches(part) for part in features.split(256)])
         targets, sites = np.array(heard.targets), np.array(heard.sites)
