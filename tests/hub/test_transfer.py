@@ -92,6 +92,7 @@ def test_places_parquet_and_the_report(hub, tmp_path):
     assert {"pole-17", "-pole"} <= {view["node"] for view in content(page)["views"]}
 
 
+@pytest.mark.slow
 def test_one_record_from_2000_does_not_stretch_a_report_which_says_so(hub, tmp_path):
     feed(hub, record(7, start=START.replace(year=2000)))
     said = Hub(hub.folder.parent).run("export", "--output", page := tmp_path / "all.html").stderr
