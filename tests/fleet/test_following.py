@@ -177,6 +177,27 @@ def test_a_refusal_names_the_cause_and_keeps_the_order_before(hub):
         assert "Lwo" in hub.outcome(node) and not any(record.tags for record in node.sink.records)
 
 
+def test_a_mistake_in_an_order_does_not_hold_up_its_stricter_privacy(hub):
+    wrong = {"threshold": {"Lwo": 0.1}, "withhold": ["Hihg", "low"], "coarsen": 2000}
+    with hub.node() as node:
+        assert not hub.order(node, settings={"scores": True})
+        assert "Hihg" in hub.order(node, settings=wrong)
+        wait_until(lambda: node.health.privacy.coarsen == 2000, 30)
+        assert list(node.next_record().scores) == ["High"]
+        assert "Lwo" in hub.order(node, settings={"threshold": {"Lwo": 0.1}, "coarsen": 10})
+    with hub.node() as node:
+        assert (list(node.sink.records[0].scores), node.health.privacy.coarsen) == (["High"], 2000)
+        assert not hub.order(node) and node.tags() == ["Low"]
+
+
+def test_room_is_needed_for_a_copy_of_every_fetched_file(tmp_path, monkeypatch):
+    (tmp_path / ("1" * 64)).write_bytes(bytes(5000))
+    usage = shutil.disk_usage(tmp_path)._replace(free=downloads.SPARE_BYTES + 6000)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+    with pytest.raises(OSError, match="no room"):
+        next(downloads.Downloads(tmp_path, None, "requests").fetch(File(sha256="0" * 64, size=1000)))
+
+
 def test_a_node_follows_rotations_that_it_missed_and_then_ignores_the_old_keys(hub):
     keys = [KEY, PrivateKey.new(), PrivateKey.new()]
     with hub.node() as node:
@@ -277,6 +298,10 @@ def test_an_ordered_map_gives_context_keeps_overpass_out_and_survives_a_restart(
         assert not hub.order(node, map=ordered)
         assert (node.next_record().context, node.orders.map) == ("fresh", "town")
         assert not node.fault("map.missing")
+    (kept,) = (hub.folder / "state/fleet").glob("*.geoatmap")
+    kept.write_bytes(bytes(ordered.size))
+    with hub.node() as node:
+        wait_until(lambda: node.next_record().context == "fresh", 60)
     with Overpass() as server, hub.node(position="46,-30", overpass=server.url) as node:
         assert node.next_record().context == "none" and not server.requests
         assert not hub.order(node)

@@ -9,10 +9,11 @@ import paho.mqtt.client as paho
 import pytest
 from paho.mqtt.enums import CallbackAPIVersion
 
-from geoat_edge.core.errors import UsageError
+from geoat_edge.core.errors import GeoatError, UsageError
 from geoat_edge.core.messages import Fault, Orders, Tag
 from geoat_edge.fleet.orders import File, OrderedMap, OrderedModel, read_order, verify_order
-from geoat_hub.fleet import dispatch, rollouts, wishes
+from geoat_hub.fleet import dispatch, files, rollouts, wishes
+from geoat_hub.fleet.commands import check_refusals
 from geoat_hub.fleet.dispatch import Dispatcher
 from geoat_hub.fleet.figures import Change, Figures, objection
 from geoat_hub.fleet.keyring import Keyring
@@ -21,6 +22,7 @@ from tests.fleet.support import documented_broker
 from tests.hub.support import feed, open_hub
 from tests.support.messages import MODEL, health, record
 from tests.support.processes import wait_until
+from tests.support.tiny_map import write_places
 
 FILE = File(sha256="0" * 64, size=1)
 NEW = OrderedModel(name="new", labels=["Tram"], files={"bundle.json": FILE})
@@ -117,6 +119,27 @@ def test_a_wrong_order_is_not_written(tmp_path, changes, cause):
     assert len(log_rows(hub, 9)) == 1
 
 
+def test_set_blames_its_own_order_only_for_a_new_refusal_of_settings():
+    def rows(refused):
+        return [{"node": "pole-1", "refused": refused}]
+
+    typo = rows("settings: no class 'Lwo'")
+    with pytest.raises(GeoatError, match="rollback 2"):
+        check_refusals(2, rows(None), typo)
+    with pytest.raises(GeoatError, match="an earlier order holds it up on pole-1"):
+        check_refusals(2, typo, typo)
+    check_refusals(2, typo, rows("model: this node's config names its model"))
+
+
+@pytest.mark.slow
+def test_a_roll_out_leaves_the_hub_room_for_its_records(tmp_path, monkeypatch):
+    hub, extract = open_hub(tmp_path), write_places(tmp_path / "a.osm", {(45, -30): ["railway=tram"]})
+    monkeypatch.setattr(files, "SPARE_BYTES", 10**18)
+    with pytest.raises(UsageError, match="MB free"):
+        files.keep_map(hub, extract)
+    assert not list(files.folder_of(hub, "files").iterdir())
+
+
 def test_an_order_is_repeated_until_the_node_has_it(tmp_path, monkeypatch):
     monkeypatch.setattr(dispatch, "RESEND_S", (0, 0))
     fleet = Fleet(tmp_path, 1)
@@ -175,6 +198,7 @@ def test_a_bad_first_stage_is_rolled_back(tmp_path, ill, reason):
     assert [entry["state"] for entry in log_rows(fleet.hub, 9)][-1] == "stopped"
 
 
+@pytest.mark.slow
 def test_nodes_that_keep_restarting_or_fall_silent_stop_it(tmp_path):
     fleet = Fleet(tmp_path, 2)
     fleet.roll_out()
@@ -191,6 +215,7 @@ def test_nodes_that_keep_restarting_or_fall_silent_stop_it(tmp_path):
     assert "fallen silent" in fleet.last_entry
 
 
+@pytest.mark.slow
 def test_a_city_that_falls_quiet_neither_stops_a_model_nor_lets_it_pass(tmp_path):
     fleet = Fleet(tmp_path, 6)
     fleet.roll_out()

@@ -9,7 +9,7 @@ from pathlib import Path
 from geoat_edge.core.backoff import Backoff
 from geoat_edge.core.errors import InputError
 from geoat_edge.core.files import sync
-from geoat_edge.fleet.orders import LARGEST_PIECE, File, Piece, Request
+from geoat_edge.fleet.orders import LARGEST_PIECE, SPARE_BYTES, File, Piece, Request
 from geoat_edge.model.bundle import file_sha256
 from geoat_edge.mqtt.client import Client
 from geoat_edge.mqtt.connection import Outgoing
@@ -18,7 +18,6 @@ SMALLEST_PIECE, FIRST_PIECE = 3_000, 12_000
 # A piece should take about this long at most, since a record's acknowledgement may come behind it.
 PIECE_S = 2.0
 PATIENCE_S = 8, 300  # with a request: the first and the longest
-SPARE_BYTES = 100_000_000  # left on the disk for the outbox
 MOST_TRIES = 2
 
 
@@ -37,12 +36,14 @@ class Downloads:
         """Yields whenever it waits, and returns the file once its hash is right."""
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         path, self._ceiling = self._folder / file.sha256, LARGEST_PIECE
+        others = sum(other.stat().st_size for other in self._folder.iterdir() if other != path)
         for _ in range(MOST_TRIES):
             path.touch()
             while (held := path.stat().st_size) < file.size:
-                # An install copies the file.
-                if shutil.disk_usage(self._folder).free < 2 * file.size - held + SPARE_BYTES:
-                    raise OSError(errno.ENOSPC, f"there is no room for {file.size / 1e6:.0f} MB")
+                # An install copies this file, and those fetched before it.
+                needed = 2 * file.size - held + others + SPARE_BYTES
+                if shutil.disk_usage(self._folder).free < needed:
+                    raise OSError(errno.ENOSPC, f"there is no room; it needs {needed / 1e6:.0f} MB free")
                 piece = yield from self._ask(file, held)
                 # Not synced, to spare the card. What a power cut spoils, the hash finds.
                 with path.open("ab") as partial:

@@ -98,6 +98,8 @@ class Follower:
         if self._has_key:
             if state.order and (state.in_force != state.received or self._refusals):
                 self._job = self._carry_out(state.order)
+            elif state.order and state.map:  # a card may have spoilt it, and then it is fetched again
+                self._job = self._follow_map(state.map)
             self._inbox = self._client.subscribe(*map(self._settings.topic, (ORDERS, PIECES)), qos=0)
             self._thread.start()
 
@@ -162,14 +164,15 @@ class Follower:
             with self._refusing("settings"):
                 self._take_settings(order)
             if refused := "settings" in self._refusals:
+                with self._refusing("settings"):
+                    self._keep_stricter_privacy(order.settings)
                 self._restore(self._state.now.classes)
             # A new model must not run without the classes that were withheld for it. Going back always may.
             if not refused or self._models.is_a_return(order.model):
                 with self._refusing("model"):
                     yield from self._models.follow(order.model)
             self._restore(self._lacking_classes())
-            with self._refusing("map"):
-                yield from self._take_map(order.map)
+            yield from self._follow_map(order.map)
             if not self._refusals:
                 self._downloads.keep_only(())
                 self._state.save(in_force=order.serial)
@@ -185,6 +188,16 @@ class Follower:
         kept = {self._rules_path(settings.rules or "") for settings in (state.settings, order.settings)}
         for path in set(self._state.folder.glob("rules-*.toml")) - kept:
             path.unlink()
+
+    def _keep_stricter_privacy(self, refused: OrderedSettings) -> None:
+        """A mistake elsewhere in an order must not publish what the order withholds."""
+        kept, named = self._state.now.settings, refused.withhold or []
+        misspelt, withheld = shown_labels(named, self._state.now.classes), kept.withhold or []
+        stricter = {
+            "withhold": [*withheld, *shown_labels(named, [*misspelt, *withheld])] or None,
+            "coarsen": max(kept.coarsen or 0, refused.coarsen or 0) or None,
+        }
+        self._state.save(settings=kept.model_copy(update=stricter))
 
     def _restore(self, optional: list[str]) -> None:
         """The node's own config may have changed under them. Whatever else is lost, privacy is not."""
@@ -206,6 +219,10 @@ class Follower:
             self._change(changes, optional)
         except UsageError as error:
             raise UsageError(str(error).replace(str(rules), "rules")) from None
+
+    def _follow_map(self, wanted: OrderedMap | None) -> Iterator[None]:
+        with self._refusing("map"):
+            yield from self._take_map(wanted)
 
     def _take_map(self, wanted: OrderedMap | None) -> Iterator[None]:
         before = self._state.now.map

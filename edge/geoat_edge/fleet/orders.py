@@ -16,6 +16,7 @@ LARGEST_PIECE = 96_000
 LARGEST_RULES = 40_000
 LARGEST_TRANSFER = 2_000_000_000
 MOST_FILES = 32
+SPARE_BYTES = 100_000_000  # that a transfer leaves on a disk, for records
 
 Label = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
 Signature = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{128}$")]

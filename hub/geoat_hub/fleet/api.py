@@ -84,6 +84,7 @@ def _upload(call: Call) -> dict[str, Any]:
         raise UsageError(f"an upload has at most {MOST_FILES} files and {LARGEST_TRANSFER / 1e9:g} GB")
     if call.query(_Offset).offset != sizes.get(name, 0):
         raise UsageError(f"the next bytes of {name} are those from {sizes.get(name, 0)}")
+    files.check_space(call.hub, len(call.body))
     with (folder / name).open("ab") as file:
         file.write(call.body)
     return {}

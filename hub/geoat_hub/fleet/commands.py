@@ -90,6 +90,7 @@ def set_(
     ] = None,
 ) -> None:
     """Order settings, for the nodes that match now or later. What is not named stays as it is."""
+    from geoat_hub.fleet.overview import node_rows
     from geoat_hub.fleet.wishes import order_settings
 
     given = {"threshold": threshold, "scores": scores, "bands": bands, "coarsen": coarsen}
@@ -102,11 +103,12 @@ def set_(
     if rules:
         changes["rules"] = read_toml(expanded(rules), "rule file")[1]
     keys = [name.strip() for names in reset or [] for name in names.split(",")]
-    number = order_settings(hub := _open(settings), _who(), pattern, changes, keys)
-    _report(hub, pattern, number)
+    before = node_rows(hub := _open(settings), pattern)
+    number = order_settings(hub, _who(), pattern, changes, keys)
+    check_refusals(number, before, _await_nodes(hub, pattern, number))
 
 
-def _report(hub: "Hub", pattern: str, number: int) -> None:
+def _await_nodes(hub: "Hub", pattern: str, number: int) -> list[dict[str, Any]]:
     """Waits a moment for the nodes, since only they can tell a misspelt class."""
     from geoat_hub.fleet.dispatch import ISSUED
     from geoat_hub.fleet.overview import node_rows
@@ -121,9 +123,21 @@ def _report(hub: "Hub", pattern: str, number: int) -> None:
     log.info("order %d: %s", number, _counts(rows))
     if awaited and not is_issued:
         log.warning("it goes out once `geoat-hub serve --mqtt` runs on %s", hub.folder)
-    if refused := next((row for row in rows if row["refused"]), None):
+    return rows
+
+
+def check_refusals(number: int, before: list[dict[str, Any]], after: list[dict[str, Any]]) -> None:
+    """Blames this order only for what is new. A refused model or map does not hold settings up."""
+    earlier = {row["node"]: row["refused"] for row in before}
+    for row in after:
+        node, why = row["node"], row["refused"]
+        if not why or why.startswith(("model:", "map:")):
+            continue
+        if why != earlier.get(node):
+            raise GeoatError(f"{node} refuses it ({why}); undo it with `geoat-hub rollback {number}`")
         raise GeoatError(
-            f"{refused['node']} refuses it ({refused['refused']}); undo it with `geoat-hub rollback {number}`"
+            f"an earlier order holds it up on {node} ({why}); find that one with `geoat-hub orders`, "
+            "and roll it back"
         )
 
 

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from geoat_edge.core.errors import InputError, ServiceError, first_problem
+from geoat_edge.core.errors import InputError, ServiceError, UsageError, first_problem
 from geoat_edge.core.files import atomic
 from geoat_edge.core.processes import run_child
 from geoat_edge.core.settings import StateSettings
-from geoat_edge.fleet.orders import LARGEST_TRANSFER, File, OrderedMap, OrderedModel, Wanted
+from geoat_edge.fleet.orders import LARGEST_TRANSFER, SPARE_BYTES, File, OrderedMap, OrderedModel, Wanted
 from geoat_edge.model.bundle import MANIFEST, file_sha256, open_bundle
 from geoat_edge.model.catalogue import ModelChoice, open_model
 from geoat_hub.fleet.wishes import standing
@@ -24,6 +24,13 @@ UNUSED_KEPT_S = 86400
 def folder_of(hub: Hub, name: str) -> Path:
     (folder := hub.folder / "fleet" / name).mkdir(mode=0o700, parents=True, exist_ok=True)
     return folder
+
+
+def check_space(hub: Hub, size: int) -> None:
+    if (free := shutil.disk_usage(hub.folder).free) < size + SPARE_BYTES:
+        raise UsageError(
+            f"the hub's disk has {free / 1e6:.0f} MB free, and keeps {SPARE_BYTES / 1e6:g} MB for records"
+        )
 
 
 def keep_model(hub: Hub, choice: ModelChoice) -> OrderedModel:
@@ -63,6 +70,7 @@ def keep_map(hub: Hub, path: Path) -> OrderedMap:
 def _keep(hub: Hub, path: Path) -> File:
     if (size := path.stat().st_size) > LARGEST_TRANSFER:
         raise InputError(f"{path.name} has over {LARGEST_TRANSFER / 1e9:g} GB, which is the limit")
+    check_space(hub, size)
     file = File(sha256=file_sha256(path), size=size)
     with atomic(folder_of(hub, "files") / file.sha256) as draft:
         shutil.copyfile(path, draft)
