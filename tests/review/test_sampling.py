@@ -117,6 +117,7 @@ def test_sampling_is_off_by_default_needs_a_key_and_cannot_be_ordered(tmp_path):
         RunSettings(clips_a_day=5, mqtt="127.0.0.1")
 
 
+@pytest.mark.slow
 def test_half_are_random_and_every_window_has_the_same_chance(tmp_path, quick):
     node = Node(tmp_path, clips_a_day=2160)
     for _ in range(300):

@@ -16,6 +16,7 @@ import soundfile
 
 from geoat_edge.clips.sealing import ClipNote
 from geoat_edge.core.errors import InputError, UsageError
+from geoat_edge.core.files import sync
 from geoat_edge.core.messages import Position, format_time
 from geoat_edge.maps.grid import METRES_PER_DEGREE, longitude_step
 from geoat_hub import nodes
@@ -60,7 +61,10 @@ def write_dataset(hub: Hub, out: Path, patterns: Sequence[str], user: str) -> Co
             raise InputError("none of the labelled clips can be opened")
         for name, document in (("metadata.json", entries), ("class_labels.json", list(offered))):
             (draft / name).write_text(json.dumps(document, indent=1, ensure_ascii=False), "utf-8")
+        for path in (*draft.rglob("*"), draft):
+            sync(path)
         draft.replace(out)
+        sync(out.parent)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
     return Counter(entry["origin"] for entry in entries)
