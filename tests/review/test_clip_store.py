@@ -61,6 +61,7 @@ def test_a_clip_is_kept_once_and_encrypted_and_a_bad_one_is_set_aside(hub):
     feed(hub, clip(hub, 2), retained=True)
     assert [file.read_bytes() for file in files(hub)] == [payload] and numbers(hub) == [1]
     assert hub.database.value("SELECT count(*) FROM set_aside WHERE reason LIKE '%damaged%'") == 2
+    assert [b"" in tuple(row) for row in hub.database.rows("SELECT * FROM set_aside")] == [True, True]
 
 
 def test_listening_takes_the_right_and_is_logged(hub, tmp_path):
@@ -146,14 +147,27 @@ def test_the_data_set_has_sites_origins_and_no_label_that_nobody_listened_for(hu
         *SCORES,
         "Gulls",
     ]
-    assert (pole.labels, pole.unsure, pole.site) == ({"Car", "Road traffic"}, {"Dog", "Gulls"}, "pole-17")
-    assert (bus.labels, bus.unsure, bus.site, bus.position) == ({"Gulls"}, set(), None, (60.1, 25))
+    assert (pole.labels, pole.site) == ({"Car", "Road traffic"}, "pole-17")
+    assert pole.unsure == {"Dog", "Gulls", "Speech"}
+    assert (bus.labels, bus.unsure, bus.site, bus.position) == ({"Gulls"}, {"Speech"}, None, (60.1, 25))
     assert (coarse.site, coarse.position) == ("60.2,25.0", None)
     samples, rate = pole.read()
     assert rate == 16000 and samples.std() == pytest.approx(0.01 / 2**0.5, rel=0.05)
     assert hub.database.value("SELECT count(*) FROM clip_log WHERE deed = 'exported'") == 4
     with pytest.raises(UsageError, match="exists"):
         write_dataset(hub, tmp_path / "data", [], "me")
+
+
+def test_the_data_set_never_teaches_that_a_screened_or_withheld_class_is_rare(hub, tmp_path):
+    feed(hub, clip(hub, 1, scores={"Bell": 0.1}, screened=[]), clip(hub, 2), clip(hub, 3))
+    ada = signed_in(hub)
+    ada.post("/classes", json={"name": "Gulls"})
+    for number, heard in {1: [], 2: [], 3: ["Speech"]}.items():
+        label(ada, number, *heard)
+    write_dataset(hub, tmp_path / "data", [], "me")
+    unscreened, screened, leaked = read_metadata(tmp_path / "data/metadata.json", None, [])
+    assert (unscreened.unsure, screened.unsure) == (set(), {"Speech", "Bell"})
+    assert (leaked.labels, leaked.unsure) == ({"Speech"}, {"Bell"})
 
 
 @pytest.mark.slow

@@ -100,8 +100,9 @@ def _set_aside(sql: Sql, now: float, node: str, incoming: Incoming, error: Excep
         reason = first_problem(error)
     else:
         reason = str(error) if isinstance(error, GeoatError | ValueError) else repr(error)
-    payload = incoming.payload
-    row = (now, node[:200], incoming.topic[:200], reason[:300], len(payload), payload[:SET_ASIDE_BYTES])
+    # The hub's key opens even the start of a clip, and here nothing would delete it or log who listened.
+    kept = b"" if incoming.topic.endswith("/clips") else incoming.payload[:SET_ASIDE_BYTES]
+    row = (now, node[:200], incoming.topic[:200], reason[:300], len(incoming.payload), kept)
     number = sql.execute("INSERT INTO set_aside VALUES (NULL, ?, ?, ?, ?, ?, ?)", row).lastrowid or 0
     sql.execute("DELETE FROM set_aside WHERE number <= ?", (number - SET_ASIDE_KEPT,))
     if number <= 10 or number.bit_count() == 1:  # a node that keeps sending rubbish must not fill the log

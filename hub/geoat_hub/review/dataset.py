@@ -42,6 +42,7 @@ def write_dataset(hub: Hub, out: Path, patterns: Sequence[str], user: str) -> Co
         raise UsageError(f"no clip{whose} is labelled yet; label some on the hub's Review page")
     last_offered = max(row["offered"] for row in rows)
     offered = {name: number for name, number in classes.numbered(hub).items() if number <= last_offered}
+    of_models = [name for (name,) in hub.database.rows("SELECT name FROM clip_classes WHERE added_by ISNULL")]
     moving, out = _moving_nodes(rows), out.resolve()
     out.parent.mkdir(parents=True, exist_ok=True)
     draft = Path(tempfile.mkdtemp(prefix=f".{out.name}.", dir=out.parent))  # for its owner alone
@@ -49,7 +50,7 @@ def write_dataset(hub: Hub, out: Path, patterns: Sequence[str], user: str) -> Co
         (draft / "audio").mkdir()
         entries = []
         for row in rows:
-            entry = _entry(row, offered, row["node"] in moving)
+            entry = _entry(row, offered, of_models, row["node"] in moving)
             try:
                 samples, rate = store.open_clip(hub, row, user, "exported").as_heard()
             except InputError as error:
@@ -70,8 +71,9 @@ def write_dataset(hub: Hub, out: Path, patterns: Sequence[str], user: str) -> Co
     return Counter(entry["origin"] for entry in entries)
 
 
-def _entry(row: sqlite3.Row, offered: dict[str, int], moving: bool) -> dict[str, Any]:
+def _entry(row: sqlite3.Row, offered: dict[str, int], of_models: list[str], moving: bool) -> dict[str, Any]:
     note, (heard, unsure) = store.note_of(row), store.labels_of(row)
+    unsure += [label for label in _passed_over(note, of_models) if label not in heard]
     name = f"{row['number']:06d}"
     entry = {
         "id": name,
@@ -86,6 +88,17 @@ def _entry(row: sqlite3.Row, offered: dict[str, int], moving: bool) -> dict[str,
         "start": note.start and format_time(note.start),
     }
     return {key: value for key, value in entry.items() if value is not None}
+
+
+def _passed_over(note: ClipNote, of_models: list[str]) -> list[str]:
+    """The classes that the node screened out, or may have withheld.
+
+    Their absence would teach a model that they are rare, and so weaken the very filter that caused it.
+    """
+    if not note.model:
+        return []
+    free = set(map(classes.fold, note.scores)) - set(map(classes.fold, note.screened))
+    return [label for label in of_models if classes.fold(label) not in free]
 
 
 def _place(note: ClipNote, site: str | None) -> dict[str, Any]:

@@ -64,7 +64,7 @@ startPage(async (page) => {
       ["Random clips labelled", clips, null, `from ${counted(figures.nodes, "node")}`],
       ["Random clips waiting", counts.random.waiting, null, toReview],
       ["Nodes that sample", samplers.length, `of ${nodes.length}`, `up to ${counted(samplers.reduce((sum, { a_day }) => sum + a_day, 0), "clip")} a day`],
-      ["Voices that passed the filter", voices.hits, `of ${voices.of}`, voices.value == null ? "too few for a share" : `${percent(voices.low)} to ${percent(voices.high)} of clips`],
+      ["Voices that passed the filter", voices.hits, `of ${voices.of}`, voices.value == null ? "too few for a share" : `${percent(voices.low)} to ${percent(voices.high)} of clips that were not deleted`],
     ]),
     clips ? classCard(classes, page) : Object.assign(card("classes", "No figures yet", "", empty(advice)), { className: "card wide" }));
 });
