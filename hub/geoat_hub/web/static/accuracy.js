@@ -56,7 +56,7 @@ startPage(async (page) => {
   const { model, models, clips, voices, classes } = figures, samplers = Object.values(sampling);
   const toReview = hub.user.rights.includes("listen") ? element("a", { href: "/review?show=random" }, "Label them") : "labelling takes a user made with --clips";
   const advice = samplers.length || counts.random.waiting ? "Label clips that were drawn at random, and the figures appear here."
-    : "No node samples clips. Set clips_a_day in a node's own config.";
+    : "No node samples clips. Set clips_a_day in a node's own config. Imported clips do not count, since no model has heard them.";
   byId("page").replaceChildren(
     heading("Accuracy", "Of the published tags, by your labels of clips that were drawn at random"),
     controls(nodeChooser(page, nodes), models.length > 0 && field("Model", select(models.map((each) => [each.model, `${each.model} (${each.clips})`]), model, (chosen) => go({ model: chosen }), { id: "model" }))),
