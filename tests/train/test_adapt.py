@@ -149,3 +149,14 @@ def test_the_verdict_follows_the_evidence(noise, verdict):
     )
     metrics["adaptation"] |= {"split": "site", "clips": 40, "chosen": 0, "unbiased": True}
     assert verdict in adaptation_report(metrics)
+
+
+@pytest.mark.parametrize("shift", [0, -9])
+def test_worse_tags_are_named_even_if_the_order_is_better(shift):
+    task = make_task(cars(), [*BUILT_IN_LABELS], "audio", np.arange(40))
+    errors = np.random.default_rng(0).normal(size=task.targets.shape)
+    right, thresholds = task.targets - 0.5, dict.fromkeys(task.labels, 0.5)
+    metrics = judge(task, right + errors, (right + shift)[None], 0 * errors, thresholds)
+    metrics["adaptation"] |= {"split": "site", "clips": 40, "chosen": 0, "unbiased": True}
+    report = adaptation_report(metrics)
+    assert "Better than" in report and ("tags are worse" in report) == bool(shift)

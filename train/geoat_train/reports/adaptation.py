@@ -10,7 +10,7 @@ _SCORED = {
     "paper": "each by a model that had not met it, but had met its site, which flatters the change",
     "files": "those of the split's test.csv",
 }
-_NOTABLE = 0.02  # of AP
+_NOTABLE = 0.02  # of AP or F1
 
 
 def adaptation_report(metrics: dict[str, Any]) -> str:
@@ -68,6 +68,8 @@ def _verdict(metrics: dict[str, Any]) -> list[str]:
             f"(90% interval {gain['low']:+.3f} to {gain['high']:+.3f}), "
             f"and their tags' F1 from {f1_before:.2f} to {f1_after:.2f}."
         )
+        if f1_after < f1_before - _NOTABLE:
+            lines.append("Its tags are worse than the starter's, so label more clips before you roll it out.")
         if worse := [name for name in scored if after["ap"][name] < before["ap"][name] - _NOTABLE]:
             lines.append(f"Worse than before: {', '.join(worse)}.")
     elif about["changed"]:
