@@ -24,6 +24,9 @@ def elsewhere(scratch, model="starter"):
         traffic, own = results.tagged(GROUPS["engine"])[has].sum(), results.tagged([label])
         print(f"Urbansas, {has.sum()} with a {word}: a vehicle on {traffic}, {label} on {own[has].sum()}")
         print(f"  {label} on {own[~has].sum()} of the other {(~has).sum()}")
+    empty = np.array([not row["labels"] for row in rows])
+    traffic, cars = (results.tagged([label])[empty].sum() for label in ("Road traffic", "Car"))
+    print(f"Urbansas, {empty.sum()} with no labelled vehicle: Road traffic on {traffic}, Car on {cars}")
 
     with (SHARED / "sounds/clips.tsv").open(encoding="utf-8") as table:
         rows = [row for row in csv.DictReader(table, delimiter="\t") if row["split"] == "check"]
