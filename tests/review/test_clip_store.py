@@ -119,6 +119,14 @@ def test_erasing_a_node_leaves_nothing_of_its_clips(hub):
     assert left.returncode == 1
 
 
+def test_a_model_counts_as_replaced_once_no_nodes_latest_clip_is_its_own(hub):
+    feed(hub, clip(hub, 1), clip(hub, 2, node="bus-1"), clip(hub, 3, model="adapted"))
+    label(ada := signed_in(hub), 1, "Dog")
+    assert ada.get("/accuracy").json()["replaced"] is False
+    feed(hub, clip(hub, 4, node="bus-1", model="adapted"))
+    assert ada.get("/accuracy").json()["replaced"] is True
+
+
 def test_the_data_set_has_sites_origins_and_no_label_that_nobody_listened_for(hub, tmp_path):
     stop, depot = (Position(lat=lat, lon=25, source="gps") for lat in (60.1, 60.2))
     feed(

@@ -39,6 +39,8 @@ def accuracy(hub: Hub, pattern: str = "*", model: str | None = None) -> dict[str
     rows = hub.database.rows(f"SELECT * FROM clips WHERE {_MEASURED} AND model = :model", values)
     newest = f"SELECT * FROM clips WHERE model = :model AND {_CHOSEN_NODES} ORDER BY number DESC LIMIT 1"
     present = next((store.note_of(row).thresholds for row in hub.database.rows(newest, values)), {})
+    last_clips = f"SELECT model, max(number) FROM clips WHERE model NOTNULL AND {_CHOSEN_NODES} GROUP BY node"
+    replaced = bool(rows) and all(row["model"] != model for row in hub.database.rows(last_clips, values))
 
     listed = {classes.fold(name): (name, number) for name, number in classes.numbered(hub).items()}
     known = {label: listed[classes.fold(label)] for label in present if classes.fold(label) in listed}
@@ -58,6 +60,7 @@ def accuracy(hub: Hub, pattern: str = "*", model: str | None = None) -> dict[str
     return {
         "model": model,
         "models": models,
+        "replaced": replaced,
         "clips": len(rows),
         "nodes": len({row["node"] for row in rows}),
         "voices": share(sum(voices), len(voices)),

@@ -25,7 +25,7 @@ function classTable(rows, picked, onchange) {
   ], rows, 1, true);
 }
 
-function classCard(classes, { hub, query }) {
+function classCard({ classes, replaced }, { hub, query }) {
   const met = classes.filter(({ precision, recall }) => precision.of + recall.of), better = classes.filter(({ suggestion }) => suggestion);
   const picked = new Set(better.map(({ label }) => label)), sent = element("span", { id: "sent", role: "status" });
   const whom = query.node ?? "all nodes", isAdmin = hub.user.rights.includes("admin");
@@ -38,6 +38,7 @@ function classCard(classes, { hub, query }) {
   const pick = (label, wanted) => { picked[wanted ? "add" : "delete"](label); order.disabled = !picked.size; };
   const line = (text, rows) => rows.length > 0 && element("p", { className: "caption" }, `${text}: ${rows.map(({ label }) => label).join(", ")}.`);
   const action = !better.length ? quiet("No other threshold is shown to be better. That takes 10 clips with a class, and 10 without.")
+    : replaced ? quiet("The nodes' latest clips are from another model, which these thresholds do not fit.")
     : isAdmin ? [order, sent] : quiet("An administrator can send these thresholds to the nodes.");
   const made = card("classes", "By class",
     "Precision: how many of the tags were right. Recall: how much of what was heard was tagged. Bars are 95% intervals. A suggestion's F1 is from clips that it was not chosen on.",
@@ -53,7 +54,7 @@ startPage(async (page) => {
   const { hub, query, go } = page;
   const [figures, { counts, sampling }, { nodes }] = await Promise.all([api("/accuracy", { node: query.node, model: query.model }), api("/clips"), api("/nodes")]);
   if (!page.isCurrent()) return;
-  const { model, models, clips, voices, classes } = figures, samplers = Object.values(sampling);
+  const { model, models, clips, voices } = figures, samplers = Object.values(sampling);
   const toReview = hub.user.rights.includes("listen") ? element("a", { href: "/review?show=random" }, "Label them") : "labelling takes a user made with --clips";
   const advice = samplers.length || counts.random.waiting ? "Label clips that were drawn at random, and the figures appear here."
     : "No node samples clips. Set clips_a_day in a node's own config. Imported clips do not count, since no model has heard them.";
@@ -66,5 +67,5 @@ startPage(async (page) => {
       ["Nodes that sample", samplers.length, `of ${nodes.length}`, `up to ${counted(samplers.reduce((sum, { a_day }) => sum + a_day, 0), "clip")} a day`],
       ["Voices that passed the filter", voices.hits, `of ${voices.of}`, voices.value == null ? "too few for a share" : `${percent(voices.low)} to ${percent(voices.high)} of clips that were not deleted`],
     ]),
-    clips ? classCard(classes, page) : Object.assign(card("classes", "No figures yet", "", empty(advice)), { className: "card wide" }));
+    clips ? classCard(figures, page) : Object.assign(card("classes", "No figures yet", "", empty(advice)), { className: "card wide" }));
 });
