@@ -150,7 +150,8 @@ def test_bands_add_up_to_the_unweighted_level():
 @given(st.sampled_from([1, 50, 1000, 8000, 11025, 48000, 250000]), st.integers(1, 40000), st.integers(-6, 30))
 def test_any_length_rate_and_scale_gives_ordered_finite_levels(rate, count, exponent):
     level = measure(noise(min(count, 10 * rate), 10.0**exponent), rate, bands=True)
-    assert np.isfinite([*level.model_dump(exclude={"unit", "bands"}).values(), *level.bands.values()]).all()
+    single = level.model_dump(exclude={"unit", "bands", "LAeq_1s"})
+    assert np.isfinite([*single.values(), *level.bands.values(), *level.LAeq_1s]).all()
     assert level.LA90 <= level.LA10 <= level.LAFmax and level.LCeq <= level.LCpeak
 
 

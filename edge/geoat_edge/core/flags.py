@@ -3,7 +3,7 @@
 import functools
 import inspect
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -25,14 +25,11 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def wrapper(config: list[Path] | None, **values: Any) -> None:
-        files = set(config or map(Path, filter(None, [os.environ.get("GEOAT_CONFIG")])))
-        if len(files) > 1:  # or the first one's privacy settings would be lost without a word
-            raise UsageError("give --config once; to add to a file, use flags or variables")
         given = {name: value for name in fields if (value := values.pop(name)) is not None}
         for name, value in given.items():
             if isinstance(value, list):
                 given[name] = Repeats(value) if _adds_up(fields[name]) else ",".join(value)
-        command(settings=load_settings(settings_class, given, next(iter(files), None)), **values)
+        command(settings=load_settings(settings_class, given, config_file(config)), **values)
 
     config = typer.Option(
         metavar="FILE",
@@ -46,6 +43,14 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
     vars(wrapper).update(__signature__=inspect.Signature(parameters), settings_class=settings_class)
     wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return wrapper
+
+
+def config_file(given: Sequence[Path | str] | None) -> Path | None:
+    """From the values of --config, or else from its variable."""
+    files = set(map(Path, given or filter(None, [os.environ.get("GEOAT_CONFIG")])))
+    if len(files) > 1:  # or the first one's privacy settings would be lost without a word
+        raise UsageError("give --config once; to add to a file, use flags or variables")
+    return next(iter(files), None)
 
 
 def _adds_up(field: FieldInfo) -> bool:

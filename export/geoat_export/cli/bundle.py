@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from geoat_edge.core.flags import load_settings, with_settings
+from geoat_edge.core.flags import config_file, load_settings, with_settings
 from geoat_edge.maps.settings import MapSettings
 from geoat_export.extras import needing_the_export_extra
 from geoat_export.settings import BundleSettings
@@ -32,8 +32,7 @@ def bundle(
         from geoat_export.comparison import as_table
 
     if not maps:  # a flag that repeats cannot be a setting, but GEOAT_MAP and the config's key still count
-        config = context.params["config"]
-        configured = load_settings(MapSettings, {}, config and Path(config)).map
+        configured = load_settings(MapSettings, {}, config_file(context.params["config"])).map
         maps = [configured] if configured else []
     exported = export_bundle(run, maps, settings)
     print(as_table(exported.manifest.metrics["export"]))

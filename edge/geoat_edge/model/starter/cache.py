@@ -17,7 +17,7 @@ from geoat_edge.model.starter.weights import REPOSITORY, Weights, fetch_weights,
 from geoat_edge.model.tensorrt.libraries import has_tensorrt
 
 # Raise this when a change to the code changes the bundle.
-RECIPE = 2
+RECIPE = 3
 _DATA = ("adapters.npz", "head.npz", "head.json", "prior.toml")
 _BUILDER = "geoat_edge.model.starter.build:build_shipped"
 
