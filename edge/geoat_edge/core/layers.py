@@ -24,11 +24,17 @@ POSITION_SOURCES = frozenset({"gpsd", "position", "track"})
 _OTHER_VARIABLES = ("config", "mqtt_password")
 
 
-def load_settings(settings_class: type[Loaded], flags: dict[str, Any], config: Path | None) -> Loaded:
+def load_settings(
+    settings_class: type[Loaded],
+    flags: dict[str, Any],
+    config: Path | None,
+    beside: type[Settings] = Settings,
+) -> Loaded:
+    """`beside` is the class of another program that reads the same config file."""
     fields = settings_class.model_fields
     _refuse_misspelt_variables(fields)
     layers = [
-        (lambda name: f"{config}: {name}", _read_config(config, settings_class) if config else {}),
+        (lambda name: f"{config}: {name}", _read_config(config, settings_class, beside) if config else {}),
         (_variable, {name: value for name in fields if (value := os.environ.get(_variable(name)))}),
         (flag_name, flags),
     ]
@@ -76,10 +82,10 @@ def _groups(app: typer.Typer) -> Iterator[type[Settings]]:
         yield from _groups(subcommands.typer_instance or typer.Typer())
 
 
-def _read_config(path: Path, settings_class: type[Settings]) -> dict[str, Any]:
+def _read_config(path: Path, settings_class: type[Settings], beside: type[Settings]) -> dict[str, Any]:
     values = {key.replace("-", "_"): value for key, value in read_toml(path, "config file")[0].items()}
     # One file serves every command of a program, and of the programs that it builds on.
-    packages = {base.__module__.partition(".")[0] for base in settings_class.__mro__}
+    packages = {base.__module__.partition(".")[0] for base in settings_class.__mro__ + beside.__mro__}
     known = keys_of(name for name in PROGRAMS if name in packages) | settings_class.model_fields
     for key, value in values.items():
         if key not in known:

@@ -32,7 +32,8 @@ def bundle(
         from geoat_export.comparison import as_table
 
     if not maps:  # a flag that repeats cannot be a setting, but GEOAT_MAP and the config's key still count
-        configured = load_settings(MapSettings, {}, config_file(context.params["config"])).map
+        config = config_file(context.params["config"])
+        configured = load_settings(MapSettings, {}, config, beside=BundleSettings).map
         maps = [configured] if configured else []
     exported = export_bundle(run, maps, settings)
     print(as_table(exported.manifest.metrics["export"]))
