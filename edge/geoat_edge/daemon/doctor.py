@@ -64,6 +64,8 @@ class Doctor:
             "clock": self._clock,
             "disk": self._disk,
         }
+        if self._settings.fleet_key:
+            checks["fleet"] = self._fleet
         for part, check in checks.items():
             try:
                 yield part, check()
@@ -175,6 +177,12 @@ class Doctor:
             return Outcome("ok", check_broker(self._settings))
         except SecondClientRefused as error:
             return Outcome("warn", str(error))
+
+    def _fleet(self) -> Outcome:
+        from geoat_edge.fleet.state import trusted_key
+
+        key = trusted_key(self._settings).id
+        return Outcome("ok", f"takes orders that are signed with the key {key}", {"key": key})
 
     def _clock(self) -> Outcome:
         now, clock = utc_at(time.monotonic(), self._gps_offset)
