@@ -25,6 +25,7 @@ def calibrate(folder, samples, *flags):
     return edge("calibrate", "--device", "filemic", "--state-dir", folder, *flags, env=environment)
 
 
+@pytest.mark.slow
 def test_calibrate_stores_the_offset_and_forgets_it(tmp_path):
     settings = StateSettings(state_dir=tmp_path)
     assert "the offset is 117.01 dB" in calibrate(tmp_path, TONE + NOISE / 100).stdout

@@ -65,6 +65,7 @@ def test_an_offset_gives_db_spl_even_when_it_is_zero():
     assert measure(tone(1000, 16000), 16000, 0.0).unit == "dB SPL"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rate", [*RATES, 768000])
 def test_tones_meet_the_class_1_limits_with_a_wide_margin(rate):
     for band, (_, a, c, below, above) in enumerate(WEIGHTINGS, 10):
@@ -147,6 +148,7 @@ def test_bands_add_up_to_the_unweighted_level():
     )
 
 
+@pytest.mark.slow
 @given(st.sampled_from([1, 50, 1000, 8000, 11025, 48000, 250000]), st.integers(1, 40000), st.integers(-6, 30))
 def test_any_length_rate_and_scale_gives_ordered_finite_levels(rate, count, exponent):
     level = measure(noise(min(count, 10 * rate), 10.0**exponent), rate, bands=True)

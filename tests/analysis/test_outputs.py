@@ -224,6 +224,7 @@ def test_an_unusable_name_is_refused_before_any_work(tmp_path, name, events, pro
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_job(tmp_path):
     def peak(count):
         tracemalloc.start()

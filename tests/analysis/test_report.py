@@ -249,6 +249,7 @@ def test_two_recorders_under_one_name_get_a_warning():
     assert summary_of([*again, sample_record(0, node="pole-2")])["warnings"] == []
 
 
+@pytest.mark.slow
 def test_a_page_is_replaced_only_on_request(tmp_path):
     (tmp_path / "report.html").write_text("mine")
     assert_one_line_error(edge("report", "-", input=json_lines(RECORDS), cwd=tmp_path), "exists", 2)
@@ -256,6 +257,7 @@ def test_a_page_is_replaced_only_on_request(tmp_path):
     assert edge("report", "-", "--overwrite", input=json_lines(RECORDS), cwd=tmp_path).returncode == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flag", "value"),
     [
@@ -267,6 +269,7 @@ def test_a_wrong_flag_is_named(tmp_path, flag, value):
     assert_one_line_error(edge("report", "-", flag, value, input="", cwd=tmp_path), flag, 2)
 
 
+@pytest.mark.slow
 def test_a_replayed_drive_becomes_a_report_with_streets(tmp_path, tiny_model):
     place = [
         "--track",

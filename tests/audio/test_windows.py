@@ -54,6 +54,7 @@ def test_a_buffered_stall_loses_nothing_and_moves_no_time():
     assert [window.started for window in windows] == pytest.approx([0, 10, 20, 30])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ppm", [100, -100])
 def test_a_drifting_sound_card_keeps_time_over_a_day(ppm):
     jitter = np.random.default_rng(0)

@@ -63,6 +63,7 @@ def assert_every_record_arrived(subscriber, at_least):
     assert numbers() == list(range(len(numbers())))
 
 
+@pytest.mark.slow
 def test_everything_absent_at_boot_is_taken_up_when_it_appears(rig, hum):
     daemon, broker, gpsd, microphone, overpass = rig
     subscriber = broker.subscribe()
@@ -82,6 +83,7 @@ def test_everything_absent_at_boot_is_taken_up_when_it_appears(rig, hum):
     assert (offline["position"], offline["context"], offline["tags"][0]["label"]) == (None, "none", "Low")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["vanish", "hang"])
 def test_everything_fails_at_once_and_comes_back(rig, hum, fault):
     daemon, broker, gpsd, microphone, overpass = rig
@@ -126,6 +128,7 @@ def test_everything_fails_at_once_and_comes_back(rig, hum, fault):
     assert subscriber.json("events")[0]["end"] < after["start"]
 
 
+@pytest.mark.slow
 def test_a_full_disk_at_boot_stops_neither_the_map_nor_publishing(tmp_path, tiny_model, hum):
     if subprocess.run(["unshare", "--map-root-user", "--mount", "true"]).returncode:
         pytest.skip("needs a mount namespace")
@@ -144,6 +147,7 @@ def test_a_full_disk_at_boot_stops_neither_the_map_nor_publishing(tmp_path, tiny
             wait_until(lambda: daemon.metrics()["outbox_durable"], RECOVERY_S)
 
 
+@pytest.mark.slow
 def test_a_damaged_calibration_costs_only_the_unit(tmp_path, tiny_model):
     (tmp_path / "state").mkdir()
     (tmp_path / "state/calibration.json").write_bytes(bytes(100))
@@ -165,6 +169,7 @@ def test_a_log_on_a_full_disk_stops_neither_tagging_nor_publishing(tmp_path, tin
             assert subscriber.wait_for(1)
 
 
+@pytest.mark.slow
 def test_health_takes_back_a_broker_fault_as_soon_as_it_is_connected(tmp_path, tiny_model):
     with Mosquitto(tmp_path / "broker") as broker:
         subscriber = broker.subscribe()
@@ -190,6 +195,7 @@ def test_a_thread_that_dies_ends_the_daemon_so_that_it_is_restarted(tmp_path, ti
     assert result.returncode == 1 and "error: the outbox thread failed" in result.stderr
 
 
+@pytest.mark.slow
 def test_a_service_listens_through_a_damaged_map_and_takes_up_a_good_one(tmp_path, tiny_model):
     town = tmp_path / "town.osm"
     town.write_bytes(bytes(5000))
@@ -202,6 +208,7 @@ def test_a_service_listens_through_a_damaged_map_and_takes_up_a_good_one(tmp_pat
         wait_until(lambda: daemon.records[-1]["context"] == "fresh", 60)
 
 
+@pytest.mark.slow
 def test_a_microphone_that_stays_dead_is_opened_again(tmp_path, tiny_model):
     flags = "--device=filemic", "--position=45,-30", f"--model={tiny_model}"
     with Daemon(tmp_path, *flags, env=file_microphone(tmp_path, [0] * RATE)) as daemon:

@@ -23,6 +23,7 @@ def seconds(record):
     return datetime.fromisoformat(record["start"].replace("Z", "+00:00")).timestamp()
 
 
+@pytest.mark.slow
 def test_a_played_siren_reaches_a_subscriber_with_its_tag_position_and_context(tmp_path):
     siren, rate = soundfile.read(EXAMPLES / "street.flac", frames=160_000)
     soundfile.write(tmp_path / "siren.wav", np.tile(siren, 12), rate)
@@ -51,6 +52,7 @@ def test_a_played_siren_reaches_a_subscriber_with_its_tag_position_and_context(t
     assert PASSWORD not in daemon.log + str(subscriber.messages)
 
 
+@pytest.mark.slow
 def test_live_and_replay_give_the_same_scores_for_the_same_samples(tmp_path):
     samples = soxr.resample(*soundfile.read(EXAMPLES / "street.flac", dtype="float32"), RATE)
     soundfile.write(tmp_path / "same.wav", samples, RATE, "FLOAT")
@@ -65,6 +67,7 @@ def test_live_and_replay_give_the_same_scores_for_the_same_samples(tmp_path):
         assert [record[field] for record in daemon.records[:3]] == [record[field] for record in replayed]
 
 
+@pytest.mark.slow
 def test_an_installed_model_is_taken_up_without_losing_a_window(tmp_path):
     old, new = (make_tiny_bundle(tmp_path / name, name) for name in ("old", "new"))
     soundfile.write(tmp_path / "tone.wav", tone(HIGH_HZ, 90, RATE), RATE)
@@ -79,6 +82,7 @@ def test_an_installed_model_is_taken_up_without_losing_a_window(tmp_path):
     assert np.diff([seconds(record) for record in daemon.records]) == pytest.approx(10, abs=0.5)
 
 
+@pytest.mark.slow
 def test_no_audio_reaches_the_disk_or_the_wire(tmp_path, tiny_model):
     soundfile.write(tmp_path / "tone.wav", tone(LOW_HZ, 60, RATE), RATE)
     calls = "write,writev,pwrite64,pwritev,pwritev2,sendto,sendmsg,sendmmsg,sendfile,splice"
@@ -113,6 +117,7 @@ def test_no_audio_reaches_the_disk_or_the_wire(tmp_path, tiny_model):
         assert not path.stat().st_mode & 0o077
 
 
+@pytest.mark.slow
 def test_a_daemon_without_a_microphone_waits_feeds_the_watchdog_and_keeps_its_folder(tmp_path, tiny_model):
     flags = "--device=unplugged", "--position=45,-30", f"--model={tiny_model}"
     with Daemon(tmp_path, *flags) as daemon:

@@ -42,6 +42,7 @@ def as_on_a_gpu(tmp_path_factory):
     return logit
 
 
+@pytest.mark.slow
 def test_the_comparison_sees_an_overflow_between_two_fp16_nodes(as_on_a_gpu):
     assert as_on_a_gpu(example_level=1, level=300) == np.inf
 

@@ -24,6 +24,7 @@ def test_the_common_tags_cover_those_of_presets_and_real_extracts():
     assert len(listed) > 700 and listed <= set(common_pairs())
 
 
+@pytest.mark.slow
 def test_the_nodes_vector_is_berts_for_tags_of_the_data_of_common_use_and_of_each_map(train, tmp_path):
     run = train("ast", "gsc")
     maps = [

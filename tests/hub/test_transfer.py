@@ -55,6 +55,7 @@ def hub(tmp_path):
     return hub
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["jsonl", "csv", "geojson"])
 def test_what_is_exported_imports_as_the_same_records(hub, tmp_path, form):
     other = open_hub(tmp_path / "other", timezone="Europe/Helsinki")

@@ -85,6 +85,7 @@ def test_an_expired_tile_is_fetched_again(surroundings, server, state):
     assert look(surroundings(overpass=server.url)) == Place(frozenset({"railway=rail"}), "fresh")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ERROR_REPLIES)
 def test_a_recorded_error_leaves_the_cache_unharmed(surroundings, server, state, name, monkeypatch, caplog):
     def contents():
@@ -150,6 +151,7 @@ def test_overpass_serves_only_what_the_map_lacks(surroundings, server, tmp_path)
     assert look(store, NEXT_TILE) == FRESH
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("at_boot", [True, False])
 @pytest.mark.parametrize(("fail", "mend"), [("stop", "start"), ("hang", "resume")])
 def test_the_daemon_goes_on_without_overpass_and_recovers(

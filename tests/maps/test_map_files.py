@@ -59,6 +59,7 @@ def test_build_replaces_a_pack_only_when_forced_and_only_with_a_whole_one(town, 
     assert set(pack.parent.iterdir()) == {town, pack}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "cause", "exit_code"),
     [
@@ -223,6 +224,7 @@ def test_an_extract_is_converted_once_and_again_when_it_changes(surroundings, to
     assert len(list(state.glob("maps/*.geoatmap"))) == KEPT_PACKS
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("live", [False, True])
 def test_a_damaged_conversion_is_made_again(surroundings, town, state, live):
     surroundings(map=town)

@@ -18,6 +18,7 @@ SQUARES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SQUARES)
 def test_the_extract_and_the_tiles_agree_and_hold_the_servers_own_answer(surroundings, name):
     centre, reply, (south, west) = SQUARES[name]
@@ -42,6 +43,7 @@ def test_the_extract_and_the_tiles_agree_and_hold_the_servers_own_answer(surroun
         assert len(server.requests) == 4
 
 
+@pytest.mark.slow
 def test_the_command_prints_the_same_lines_from_both_sources(state):
     where = "context", "--position", "50.0,11.54", "--state-dir", state
     from_extract = edge(*where, "--map", shared("fixtures/osm/north-bayreuth.osm.pbf"))

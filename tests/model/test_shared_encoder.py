@@ -113,6 +113,7 @@ def test_a_copy_may_lack_the_whole_of_what_only_a_gpu_reads(make, settings):
     assert (installed.id, installed.precisions) == (bundle.id, ["int8"])
 
 
+@pytest.mark.slow
 def test_tensorrt_parses_a_shared_encoder_and_builds_again_for_another(make, settings):
     models, on_gpu = InstalledModels(settings), settings.model_copy(update={"backend": "tensorrt"})
     models.install(make(2).folder)

@@ -154,6 +154,7 @@ def test_thor_s_builder_is_told_not_to_fuse_projections(
     assert [given for given, _ in gpu.builds] == [flags, flags]
 
 
+@pytest.mark.slow
 def test_auto_takes_up_a_gpu_whose_driver_loads_late(gpu, builds, settings, tmp_path, monkeypatch):
     (booting := tmp_path / "booting").touch()
     monkeypatch.setenv("SIMULATED_NO_DRIVER_WHILE", str(booting))
@@ -197,6 +198,7 @@ def test_a_replay_on_auto_uses_an_engine_but_builds_none(gpu, builds, settings):
     assert load_tagger(settings("auto")).backend.name == "tensorrt-fp16"
 
 
+@pytest.mark.slow
 def test_auto_moves_to_the_engine_once_it_has_passed(gpu, settings):
     with WatchedModel(settings("auto")) as model:
         runs_on(model, "tensorrt-fp16")
@@ -213,6 +215,7 @@ def test_auto_never_uses_or_keeps_an_engine_with_wrong_answers(gpu, builds, sett
     assert not list(tmp_path.rglob("*.engine"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "reason"), [("lost", "cudaErrorIllegalAddress"), ("overflow", "not finite")]
 )
@@ -227,6 +230,7 @@ def test_auto_redoes_the_window_on_the_cpu_when_the_engine_fails(gpu, builds, se
         assert model.codes() == ["model.gpu"]
 
 
+@pytest.mark.slow
 def test_auto_survives_a_builder_that_is_killed(gpu, settings, bundle, monkeypatch):
     monkeypatch.setenv("SIMULATED_BUILD", "killed")
     with WatchedModel(settings("auto")) as model:
@@ -234,6 +238,7 @@ def test_auto_survives_a_builder_that_is_killed(gpu, settings, bundle, monkeypat
         assert model.tagger().scores(*WINDOWS[0])[0] > 0.5
 
 
+@pytest.mark.slow
 def test_a_long_build_delays_neither_windows_nor_updates_nor_shutdown(gpu, bundle, tmp_path, monkeypatch):
     monkeypatch.setenv("SIMULATED_BUILD", "endless")
     settings = ModelSettings(state_dir=tmp_path / "state")

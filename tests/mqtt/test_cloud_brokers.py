@@ -63,6 +63,7 @@ def test_a_fast_broker_is_never_paced_and_a_lifted_quota_is_soon_forgotten(monke
     assert seconds_for(60_000) < 30
 
 
+@pytest.mark.slow
 def test_a_topic_that_is_always_over_quota_holds_up_no_other(publisher_for, monkeypatch):
     monkeypatch.setattr(pace, "PAUSE_S", 0.05)
     monkeypatch.setattr(sender, "MOST_SLOW_DOWNS", 2)

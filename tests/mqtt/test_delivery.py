@@ -133,6 +133,7 @@ def test_an_acknowledged_record_outlives_a_crash_only_on_a_broker_that_saves(
     assert inbox.ids() == ids(kept)
 
 
+@pytest.mark.slow
 def test_a_dead_link_is_noticed_before_keepalive_would(broker, publisher_for, monkeypatch):
     monkeypatch.setattr(sender, "ANSWER_TIMEOUT_S", 1)
     inbox = broker.subscribe()

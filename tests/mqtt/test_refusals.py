@@ -13,6 +13,7 @@ def oversized(number):
 
 
 # With an unlimited queue, Debian's mosquitto hangs up after each denial.
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [[], ["max_queued_messages 0"]], ids=["answers", "hangs up"])
 def test_a_denied_message_is_reported_kept_and_sent_once_allowed(start_broker, publisher_for, options):
     broker = start_broker(allow=["geoat/+/windows", "geoat/+/status"], options=options)
@@ -41,6 +42,7 @@ def test_a_broker_that_hangs_up_on_denied_discovery_still_gets_the_records(start
         wait_fault(publisher, "homeassistant/device")
 
 
+@pytest.mark.slow
 def test_denied_health_is_reported_and_the_latest_follows_once_allowed(start_broker, publisher_for):
     broker = start_broker(allow=["geoat/+/status"])
     inbox = broker.subscribe()

@@ -80,6 +80,7 @@ def test_no_fix_is_no_position_although_the_receiver_sends_coordinates(gpsd, rec
     assert (receiver.position(), receiver.fix_age_s(), receiver.utc_offset()) == (None, None, None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fail", "mend", "fault"),
     [
@@ -123,6 +124,7 @@ def test_closing_does_not_wait_for_a_hung_gpsd(gpsd, monkeypatch):
     wait_until(lambda: not any(thread.name == "gps" for thread in threading.enumerate()))
 
 
+@pytest.mark.slow
 def test_gps_time_is_the_receivers_and_not_the_systems(gpsd, receiver):
     began = time.monotonic()
     gpsd.emit(*HELSINKI, start=UTC_2026)
@@ -154,6 +156,7 @@ def test_another_service_on_the_port_is_named_as_the_fault(greeting):
         server.shutdown()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
     [

@@ -231,6 +231,7 @@ def test_a_real_nmea_log_starts_and_ends_where_gpsd_says(name, day):
         assert distance_m((position.lat, position.lon), wanted) < 15
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("folder", "name", "first_fix"),
     [

@@ -92,6 +92,7 @@ def test_a_file_that_ends_before_it_says_is_named(tmp_path, ending):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("filler", [None, b"\0", b""], ids=["noise", "zeros", "removed"])
 @pytest.mark.parametrize("ending", ["opus", "ogg", "flac", "webm", "m4a", "mp3", "aac"])
 def test_after_damage_times_are_true_or_absent(tmp_path, ending, filler):

@@ -45,6 +45,7 @@ def test_records_come_out_as_the_sound_comes_in(wav, tiny_model, size):
     assert process.returncode == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", ["flac", "opus", "mp3", "webm", "ts", "nut"])
 def test_what_ffmpeg_pipes_is_tagged_on_its_live_channel(replay, tmp_path, ending):
     sound = np.stack([np.zeros(15 * 16000), tone(LOW_HZ, 15)], 1)
@@ -70,6 +71,7 @@ def test_a_named_pipe_is_read_too(replay, wav, tmp_path):
         assert [record["duration_s"] for record in json_lines(replay(fifo))] == [3]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "others", "cause", "exit_code"),
     [("", [], "is empty", 1), ("no sound" * 999, [], "has a header", 1), ("", ["a.wav"], "only input", 2)],

@@ -32,6 +32,7 @@ def test_a_recording_becomes_one_record_a_window(replay, tmp_path):
     assert first["id"].startswith("desk/") and "scores" not in first
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("seconds", "durations"), [(10.9, [10]), (11, [10, 1]), (0.25, [0.25]), (20, [10, 10])]
 )
@@ -39,6 +40,7 @@ def test_a_tail_counts_from_one_second_and_a_short_file_always(replay, wav, seco
     assert [record["duration_s"] for record in json_lines(replay(wav("a.wav", seconds)))] == durations
 
 
+@pytest.mark.slow
 def test_rate_channels_and_format_barely_change_the_scores(replay, wav, tmp_path):
     wav("a.wav", 10)
     wav("b.flac", 10, 44100)
@@ -95,6 +97,7 @@ def test_bad_files_are_named_and_cost_no_other(replay, wav, tmp_path):
         assert text in result.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["cut.wav", "cut.flac"])
 def test_a_truncated_recording_yields_what_it_holds(replay, wav, name):
     path = wav(name, 300)

@@ -76,6 +76,7 @@ def test_a_missing_clip_is_named_before_any_work(tmp_path):
         read_sounds(tmp_path / "a.csv")
 
 
+@pytest.mark.slow
 @given(st.integers(0, 10**6), st.integers(0, 2))
 def test_a_scene_is_repeatable_and_holds_its_labels(makers, number, kind):
     scene = makers[kind](number)

@@ -135,6 +135,7 @@ def test_passing_cars_in_another_city_are_road_traffic():
     assert sum("Road traffic" in labels(record) for record in records) >= 0.85 * len(cars)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", RECORDINGS)
 def test_nature_is_no_traffic_and_no_voice(name, score, tags):
     recording = describe(shared(f"recordings/{name}.opus"))

@@ -136,6 +136,7 @@ def test_a_car_counts_as_road_traffic():
     assert task.targets[:4, task.labels.index("Road traffic")].tolist() == [0, 1, 0, 1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("noise", "verdict"),
     [(0.1, "Better than"), (0.9, "Not clearly better"), (1, "No better"), (9, "Worse than")],
