@@ -100,9 +100,9 @@ def _read_config(path: Path, settings_class: type[Settings], beside: type[Settin
         if isinstance(value, dict) and (misplaced := value.keys() & known.keys()):
             raise UsageError(f"{path}: move {min(misplaced)} above [{key}]")
         if "Path" in kind and isinstance(value, str):
-            beside = path.parent / expanded(value)
-            is_a_word = value.islower() and value in metavar(known[key]).split("|") and not beside.exists()
-            values[key] = value if is_a_word else beside
+            located = path.parent / expanded(value)
+            is_a_word = value.islower() and value in metavar(known[key]).split("|") and not located.exists()
+            values[key] = value if is_a_word else located
     return values
 
 
