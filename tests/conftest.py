@@ -1,3 +1,4 @@
+import logging
 import os
 import signal
 
@@ -19,6 +20,15 @@ def private_environment(tmp_path, monkeypatch):
         monkeypatch.delenv(name)
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "xdg-state"))
     monkeypatch.setenv("GEOAT_OVERPASS", "off")
+
+
+@pytest.fixture(autouse=True)
+def plain_logging():
+    """A program that an earlier test ran in this process has set logging up its own way."""
+    for name in [name for name in list(logging.root.manager.loggerDict) if name.startswith("geoat_")]:
+        logger = logging.getLogger(name)
+        logger.handlers, logger.propagate = [], True
+        logger.setLevel(logging.NOTSET)
 
 
 @pytest.fixture(scope="session")
