@@ -3,12 +3,14 @@
 Channels count from 1, as `--channel` does. Frames are rows, with a column for each channel.
 """
 
+import math
 from collections.abc import Iterable
+from functools import lru_cache
 
 import numpy as np
 
 from geoat_edge.audio.flags import FLAT_RANGE
-from geoat_edge.audio.levels import SILENCE_DBFS
+from geoat_edge.audio.levels import SILENCE_DBFS, dc_of
 
 # Microphones that hear the same street are this near each other, and the first of them is used.
 ALIKE_DB = 10
@@ -21,25 +23,39 @@ _GLANCES, _GLANCES_PER_S = 8, 10
 
 def channel_levels(frames: np.ndarray) -> np.ndarray:
     """Each channel's unweighted level in dBFS, without DC. A flat channel is silent."""
-    levels = np.full(frames.shape[1], SILENCE_DBFS)
-    for index, column in enumerate(frames.T):
-        samples = np.ascontiguousarray(column)
-        if len(samples) and np.ptp(samples) > FLAT_RANGE:
-            levels[index] = 20 * np.log10(samples.std())
-    return levels
+    return np.array([_level(np.ascontiguousarray(column)) for column in frames.T])
+
+
+def _level(samples: np.ndarray) -> float:
+    if not (len(samples) and samples.max() - samples.min() > FLAT_RANGE):
+        return SILENCE_DBFS
+    varying = samples - dc_of(samples)
+    return 10 * math.log10(np.vdot(varying, varying) / len(samples))
 
 
 def without_hum(levels: np.ndarray, frames: np.ndarray, rate: int) -> np.ndarray:
     """`channel_levels`, lowered for a channel that holds little but hum or drift."""
+    return levels if np.count_nonzero(levels > SILENCE_DBFS) < 2 else levels - _hum_db(frames, rate)
+
+
+def _hum_db(frames: np.ndarray, rate: int) -> np.ndarray:
     size = rate // _GLANCES_PER_S
-    if np.count_nonzero(levels > SILENCE_DBFS) < 2 or len(frames) < size:
-        return levels
+    if len(frames) < size:
+        return np.zeros(frames.shape[1])
     starts = np.linspace(0, len(frames) - size, _GLANCES).astype(int)
-    glances = np.stack([frames[start : start + size].T for start in starts])
-    glances = glances - glances.mean(axis=2, keepdims=True)
-    power = (np.abs(np.fft.rfft(glances * np.hanning(size))) ** 2).sum(axis=0) + 1e-30
-    lost_db = 10 * np.log10(power.sum(axis=1) / power[:, HUM_HZ // _GLANCES_PER_S :].sum(axis=1))
-    return np.asarray(levels - np.clip(lost_db - SOUND_LOSES_DB, 0, MOST_HUM_DB))
+    glances = np.array([frames[start : start + size].T for start in starts], np.float32)
+    glances -= glances.mean(axis=2, keepdims=True)
+    glances *= _taper(size)
+    # Unless it scales the result, NumPy converts to double precision and back.
+    spectra = np.fft.rfft(glances, norm="forward").view(np.float32)
+    power = np.einsum("gcf,gcf->cf", spectra, spectra) + 1e-36  # real and imaginary parts in turn
+    lost_db = 10 * np.log10(power.sum(axis=1) / power[:, 2 * (HUM_HZ // _GLANCES_PER_S) :].sum(axis=1))
+    return np.clip(lost_db - SOUND_LOSES_DB, 0, MOST_HUM_DB)
+
+
+@lru_cache(maxsize=2)
+def _taper(size: int) -> np.ndarray:
+    return np.hanning(size).astype(np.float32)
 
 
 def usual_channel(stretches: Iterable[np.ndarray], rate: int) -> int:
@@ -65,10 +81,18 @@ def pick_channel(
     frames: np.ndarray, rate: int, asked: int | None, usual: int | None
 ) -> tuple[np.ndarray, int]:
     """One window's samples, and their channel. `asked` is `--channel`, and holds whatever is on it."""
-    channel = asked or 1
-    if not asked and frames.shape[1] > 1:
-        channel = live_channel(without_hum(channel_levels(frames), frames, rate), usual)
-    return np.ascontiguousarray(frames[:, channel - 1]), channel
+    channel = asked or usual or 1
+    samples = np.ascontiguousarray(frames[:, channel - 1])
+    if asked or frames.shape[1] == 1 or (usual and _surely_hears(samples, rate)):
+        return samples, channel
+    live = live_channel(without_hum(channel_levels(frames), frames, rate), usual)
+    return samples if live == channel else np.ascontiguousarray(frames[:, live - 1]), live
+
+
+def _surely_hears(samples: np.ndarray, rate: int) -> bool:
+    """Too loud to be idle, so that the other channels need no look."""
+    room_db = _level(samples) - IDLE_DBFS
+    return room_db >= MOST_HUM_DB or (room_db >= 0 and bool(room_db >= _hum_db(samples[:, None], rate)[0]))
 
 
 def missing_channel(asked: int | None, channels: int) -> str | None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from geoat_edge.audio.channels import pick_channel, usual_channel
-from geoat_edge.audio.recording import Decoded
+from geoat_edge.audio.recording import Decoded, as_float
 from geoat_edge.audio.windows import SHORTEST_TAIL_S
 from geoat_edge.core.messages import WINDOW_S
 
@@ -29,6 +29,10 @@ class Excerpt:
         return len(self.samples) >= (1 if is_whole_file else SHORTEST_TAIL_S * rate)
 
 
+def is_sound(frames: np.ndarray) -> bool:
+    return frames.dtype == np.int16 or bool(frames.min() > -MAX_SAMPLE and frames.max() < MAX_SAMPLE)
+
+
 class _Step:
     def __init__(self, number: int, rate: int) -> None:
         self.number, self._rate = number, rate
@@ -42,7 +46,7 @@ class _Step:
             self._frames = np.empty((self.end - self.start, frames.shape[1]), np.float32)
         if not self._runs or self._runs[-1][1] != at:
             self._runs.append([at, at])
-        self._frames[at - self.start : at - self.start + len(frames)] = frames
+        as_float(frames, out=self._frames[at - self.start : at - self.start + len(frames)])
         self._runs[-1][1] += len(frames)
         if not timed:
             self._untimed_from = min(self._untimed_from, at)
@@ -87,10 +91,10 @@ def _steps(blocks: Iterable[Decoded], rate: int, first: int, due: int) -> Iterat
     reached = 0
     for at, frames, timed in blocks:
         reached = at + len(frames)
-        is_sound = len(frames) and frames.min() > -MAX_SAMPLE and frames.max() < MAX_SAMPLE
+        is_kept = len(frames) and is_sound(frames)
         while steps[0].start < reached:
             start, end = max(at, steps[0].start), min(reached, steps[0].end)
-            if is_sound and start < end:
+            if is_kept and start < end:
                 steps[0].add(start, frames[start - at : end - at], timed)
             if reached < steps[0].end:
                 break

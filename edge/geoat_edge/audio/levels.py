@@ -1,6 +1,8 @@
 """The sound levels of one window. Nothing is carried from one window to the next."""
 
 import math
+from functools import lru_cache
+from itertools import pairwise
 
 import numpy as np
 
@@ -20,24 +22,19 @@ _BAND_EDGES_HZ = 10 ** ((12.5 + np.arange(len(BANDS) + 1)) / 10)
 
 def measure(samples: np.ndarray, rate: int, offset_db: float | None = None, bands: bool = False) -> Level:
     """Levels in dBFS, or in dB SPL given the microphone's offset. DC is not sound, and is ignored."""
-    count, scale = len(samples), max(1.0, float(samples.max()), -float(samples.min()))
+    count, low, high = len(samples), float(samples.min()), float(samples.max())
     # A floating-point file can hold values whose squares overflow.
+    scale = max(1.0, high, -low)
     samples = samples / scale if scale > 1 else samples
-    blocks = np.zeros((-(-count // BLOCK), BLOCK), np.float32)
+    blocks = np.empty((-(-count // BLOCK), BLOCK), np.float32)
+    blocks[-1] = 0
     signal = blocks.ravel()[:count]
-    # Taking the first sample off first leaves a constant signal at exactly zero.
-    np.subtract(samples, samples[0], out=signal)
-    signal -= signal.mean()
-
-    a_energy, c_energy, c_peak, left = [], 0.0, 0.0, count
-    for a, c in weighting(rate).apply(blocks):
-        a.ravel()[left:] = c.ravel()[left:] = 0
-        left -= a.size
-        a_energy.append(np.einsum("ij,ij->i", a, a))
-        c_energy += float(np.vdot(c, c))
-        c_peak = max(c_peak, float(c.max()), -float(c.min()))
-    a_by_block = np.concatenate(a_energy, dtype=np.float64)
-    fast = np.sort(_fast_weighted(a_by_block / min(BLOCK, count), BLOCK / rate))
+    np.subtract(samples, samples[0] if low == high else dc_of(samples), out=signal)
+    z_energy = float(np.vdot(signal, signal))
+    a_by_block, c_energy, c_peak = weighting(rate).apply(blocks, count)
+    fast = _fast_weighted(a_by_block, BLOCK / rate)
+    fast.sort()
+    fast /= min(BLOCK, count)
 
     def decibels(power: float) -> float:
         return round(
@@ -48,7 +45,7 @@ def measure(samples: np.ndarray, rate: int, offset_db: float | None = None, band
         unit="dBFS" if offset_db is None else "dB SPL",
         LAeq=decibels(a_by_block.sum() / count),
         LCeq=decibels(c_energy / count),
-        LZeq=decibels(float(np.vdot(signal, signal)) / count),
+        LZeq=decibels(z_energy / count),
         LAFmax=decibels(fast[-1]),
         LCpeak=decibels(c_peak**2),
         LA10=decibels(fast[len(fast) * 9 // 10]),
@@ -60,20 +57,40 @@ def measure(samples: np.ndarray, rate: int, offset_db: float | None = None, band
     )
 
 
-def _second_powers(energy_by_block: np.ndarray, count: int, rate: int) -> np.ndarray:
+def dc_of(samples: np.ndarray) -> float:
+    """Their mean, in a third of the time that numpy takes."""
+    whole = len(samples) // BLOCK * BLOCK
+    sums = samples[:whole].reshape(-1, BLOCK) @ np.ones(BLOCK, samples.dtype)
+    return float(sums.sum(dtype=np.float64) + samples[whole:].sum(dtype=np.float64)) / len(samples)
+
+
+def _second_powers(energy_by_block: np.ndarray, count: int, rate: int) -> list[float]:
     """A second starts with the block that holds its first sample. The last may be short."""
-    firsts = np.unique(np.arange(0, count, rate) // BLOCK)
-    return np.add.reduceat(energy_by_block, firsts) / np.diff(firsts * BLOCK, append=count)
+    firsts = sorted({first // BLOCK for first in range(0, count, rate)})
+    spans = pairwise([*(first * BLOCK for first in firsts), count])
+    energies = np.add.reduceat(energy_by_block, firsts).tolist()
+    return [energy / (end - start) for energy, (start, end) in zip(energies, spans, strict=True)]
 
 
 def _fast_weighted(power: np.ndarray, step_s: float) -> np.ndarray:
     """The power that a meter set to F shows after each step."""
+    growth, starts, sizes = _meter(len(power), step_s)
     # The meter starts at the median of the first five 50 ms, so a bang at the very start counts only once.
-    opening = power[: math.ceil(0.25 / step_s)]
-    before = sorted(part.mean() for part in np.array_split(opening, min(5, len(opening))))
-    growth = np.exp(np.arange(1, len(power) + 1) * (step_s / _FAST_S))
-    added = np.cumsum(power * growth) * -math.expm1(-step_s / _FAST_S)
-    return (before[len(before) // 2] + added) / growth
+    before = sorted(np.add.reduceat(power[: starts[-1] + sizes[-1]], starts) / sizes)
+    shown, share = power * growth, -math.expm1(-step_s / _FAST_S)
+    shown[0] += before[len(before) // 2] / share
+    shown.cumsum(out=shown)
+    shown /= growth
+    shown *= share
+    return shown
+
+
+@lru_cache(maxsize=2)
+def _meter(steps: int, step_s: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The inverse of its decay after each step, and the starts and sizes of the opening's parts."""
+    opening = range(min(steps, math.ceil(0.25 / step_s)))
+    sizes = np.array([len(opening[part::5]) for part in opening[:5]])
+    return np.exp(np.arange(1, steps + 1) * (step_s / _FAST_S)), sizes.cumsum() - sizes, sizes
 
 
 def _band_powers(signal: np.ndarray, rate: int) -> dict[str, float]:

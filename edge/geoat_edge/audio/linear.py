@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-_GROUP = 8
+_GROUP = 4
 
 
 def single(matrix: np.ndarray) -> np.ndarray:
@@ -51,8 +51,9 @@ class Recurrence:
 
     def states(self, drive: np.ndarray) -> np.ndarray:
         steps, order = drive.shape
-        groups = np.zeros((-(-steps // _GROUP), _GROUP * order), np.float32)
-        groups.reshape(-1, order)[:steps] = drive
+        if steps % _GROUP:
+            drive = np.concatenate([drive, np.zeros((-steps % _GROUP, order), np.float32)])
+        groups = drive.reshape(-1, _GROUP * order)
         states = groups @ self._direct
         if len(groups) > 1:
             states += self._between_groups.states(groups @ self._write) @ self._read

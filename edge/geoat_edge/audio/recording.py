@@ -18,8 +18,17 @@ class Decoded(NamedTuple):
     """A block of a file's frames."""
 
     at: int  # frames since the recording began, those that were lost included
-    frames: np.ndarray  # rows, with a column for each channel
+    frames: np.ndarray  # rows, with a column for each channel; float32, or int16 until `as_float`
     timed: bool = True  # False after a loss of unknown length
+
+
+def as_float(frames: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+    """A copy in which full scale is 1. numpy scales 16 bits ten times faster than libsndfile."""
+    out = np.empty(frames.shape, np.float32) if out is None else out
+    out[:] = frames
+    if frames.dtype == np.int16:
+        out *= 1 / 32768
+    return out
 
 
 class Part(NamedTuple):
@@ -42,7 +51,8 @@ class Recording:
     seeks_quickly: bool = False
     defect: str | None = None  # what is wrong with a file that can be read all the same
     has_true_length: bool = True
-    fields: Mapping[str, str] = field(default_factory=dict)  # what its decoder found, by lower-case name
+    # What its decoder found, by lower-case name.
+    fields: Mapping[str, str] = field(default_factory=dict, hash=False)
     lead_s: float = 0  # from the start of a video to that of its sound
 
     @property

@@ -22,9 +22,11 @@ from geoat_edge.audio.recording import (
 )
 from geoat_edge.audio.repair import Repair, RepairedFile
 from geoat_edge.audio.riff import MAX_TRAILER_BYTES, inspect_wav
+from geoat_edge.core.messages import WINDOW_S
 
 _UNKNOWN_LENGTH = 2**62
 _OPUS_GRANULES_A_SECOND = 48000
+_MOST_SAMPLES_AT_ONCE = 1 << 20
 _FLAC_LENGTH = slice(21, 26)  # but for its first four bits
 # How libsndfile's log says that a W64 file states more bytes than it has.
 _STATED_AND_HELD = re.compile(r"^ *riff *: (\d+) \(should be (\d+)\)", re.MULTILINE)
@@ -73,19 +75,27 @@ def describe(path: Path) -> Recording | None:
 
 
 def read_blocks(recording: Recording, start: int) -> Iterator[Decoded]:
-    """A second at a time, from `start` or before. A second that cannot be read is left out."""
+    """From `start` or before, up to a window at a time. A second that cannot be read is left out."""
     rate = recording.rate
+    by_window = recording.seeks_quickly and WINDOW_S * rate * recording.channels <= _MOST_SAMPLES_AT_ONCE
     for part in recording.parts:
         at, end = max(start if recording.seeks_quickly else 0, part.at), part.at + part.frames
         while at < end:
+            size = rate
             with contextlib.suppress(soundfile.LibsndfileError), _open(recording.path, part.repair) as file:
                 if at > part.at:
                     file.seek(at - part.at)
-                while len(frames := file.read(min(rate - at % rate, end - at), "float32", always_2d=True)):
+                kind = "int16" if file.subtype == "PCM_16" else "float32"
+                if by_window and kind == "int16" and file.format != "FLAC":
+                    size = WINDOW_S * rate
+                while len(frames := file.read(min(size - at % size, end - at), kind, always_2d=True)):
                     yield Decoded(at, frames)
                     at += len(frames)
                 break
-            at = at - at % rate + rate if recording.seeks_quickly else end
+            if size > rate:
+                by_window = False  # to find the second that fails
+            else:
+                at = at - at % rate + rate if recording.seeks_quickly else end
 
 
 def _is_flac_length_true(recording: Recording, head: bytes) -> bool:

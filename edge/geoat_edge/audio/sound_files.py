@@ -4,15 +4,16 @@ import contextlib
 import itertools
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 
 from geoat_edge.audio import sndfile
 from geoat_edge.audio.channels import missing_channel, usual_channel
-from geoat_edge.audio.excerpts import MAX_SAMPLE, Excerpt, cut_excerpts
+from geoat_edge.audio.excerpts import Excerpt, cut_excerpts, is_sound
 from geoat_edge.audio.metadata import time_expansion
-from geoat_edge.audio.recording import Recording, check_rate
+from geoat_edge.audio.recording import Recording, as_float, check_rate
 from geoat_edge.core.errors import InputError
 from geoat_edge.core.messages import WINDOW_S
 
@@ -49,7 +50,7 @@ def read_excerpts(recording: Recording, first: int = 0, channel: int | None = No
             blocks = ffmpeg.read_blocks(recording)
             due -= round(_SLACK_S * rate + _SLACK_SHARE * due)
         if not usual and recording.channels > 1 and recording.seeks_quickly and due > WINDOW_S * rate:
-            usual = usual_channel(_probes(recording), rate)
+            usual = _usual_channel(recording, recording.path.stat().st_ctime_ns)
         yield from itertools.islice(
             cut_excerpts(blocks, rate, start, due, channel, usual), first - start, None
         )
@@ -80,13 +81,19 @@ def damage_in(excerpt: Excerpt) -> str | None:
     return f"it is damaged after {at_s:.0f} s"
 
 
+@lru_cache(maxsize=1)
+def _usual_channel(recording: Recording, _changed_ns: int) -> int:
+    """Kept, since each piece of a recording asks."""
+    return usual_channel(_probes(recording), recording.rate)
+
+
 def _probes(recording: Recording) -> Iterator[np.ndarray]:
     """Seconds from all over the file."""
     for index in range(_PROBES):
         second = int(recording.duration_s * (index + 0.5) / _PROBES)
         for block in itertools.islice(sndfile.read_blocks(recording, second * recording.rate), 1):
-            if np.abs(block.frames).max() < MAX_SAMPLE:
-                yield block.frames
+            if is_sound(block.frames):
+                yield as_float(block.frames[: recording.rate])
 
 
 @contextlib.contextmanager

@@ -1,7 +1,7 @@
 """The A and C frequency weightings of IEC 61672-1, for one window on its own, at any sample rate."""
 
-from collections.abc import Iterator
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,31 +12,68 @@ BLOCK = 32
 _LOW_HZ, _HIGH_HZ, _A_ONLY_HZ = 20.598997, 12194.217, (107.65265, 737.86223)
 _C_GAIN, _A_GAIN = 10 ** (0.0619 / 20), 10 ** (1.9997 / 20)
 _CORRECTION_ORDER = 4
+_ORDER = _CORRECTION_ORDER + 4
+_HALF = BLOCK // 2
 _SETTLING_S = 0.15
 _LOOK_AHEAD_S = 0.04
 _EXAMPLES = 200
-_BLOCKS_IN_CACHE = 2048
+_BLOCKS_IN_CACHE = 2500
+# A block's first state and its samples. As bytes, numpy puts them side by side twice as fast.
+_STATE, _SAMPLES = np.dtype(f"V{4 * _ORDER}"), np.dtype(f"V{4 * BLOCK}")
+_ROW = np.dtype([("state", _STATE), ("samples", _SAMPLES)])
+
+
+class Weighted(NamedTuple):
+    """Energies are sums of squares."""
+
+    a_energy_by_block: np.ndarray
+    c_energy: float
+    c_peak: float
 
 
 class Weighting:
     def __init__(self, rate: int) -> None:
         system = _design(rate).in_blocks(BLOCK)
-        output = np.vstack([system.direct, system.read])
-        self._to_a, self._to_c = single(output[:, 0::2]), single(output[:, 1::2])
+        # From a row to A and C in each half of its block. The first half needs only the row's beginning.
+        output = np.vstack([system.read, system.direct]).T.reshape(2, _HALF, 2, -1).swapaxes(1, 2)
+        self._to_first_half = single(output[0].reshape(BLOCK, -1)[:, : _ORDER + _HALF])
+        self._to_second_half = single(output[1].reshape(BLOCK, -1))
         self._write = single(system.write)
         self._recurrence = Recurrence(system.carry)
-        settling = range(int(_SETTLING_S * rate / BLOCK) + 1)
-        self._decay = single(np.stack([np.linalg.matrix_power(system.carry, n) for n in settling]))
-        self._lags = np.unique(np.geomspace(1, 1 + _LOOK_AHEAD_S * rate, 20).astype(int) - 1)
+        self._settling = int(_SETTLING_S * rate / BLOCK) + 1
+        decay = [np.eye(_ORDER)]
+        while len(decay) < self._settling:
+            decay.append(decay[-1] @ system.carry)
+        self._decay = single(np.hstack(decay))
+        self._lags = np.array(sorted({int(lag) - 1 for lag in np.geomspace(1, 1 + _LOOK_AHEAD_S * rate, 20)}))
 
-    def apply(self, blocks: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """The A- and C-weighted signal, some rows of `BLOCK` samples at a time."""
+    def apply(self, blocks: np.ndarray, count: int) -> Weighted:
+        """`blocks` are rows of `BLOCK` samples, of which all but the first `count` are padding."""
         states = self._recurrence.states(blocks @ self._write)
-        states[: len(self._decay)] += self._decay[: len(states)].mT @ self._first_state(blocks, states)
+        fading = self._first_state(blocks, states) @ self._decay
+        states[: self._settling] += fading.reshape(-1, _ORDER)[: len(states)]
+
+        a_energy, c_energy, c_peak = np.empty(len(blocks), np.float32), 0.0, 0.0
+        all_rows = np.empty(min(len(blocks), _BLOCKS_IN_CACHE), _ROW)
+        room = np.empty(2 * BLOCK * len(all_rows), np.float32)
         for first in range(0, len(blocks), _BLOCKS_IN_CACHE):
-            rows = slice(first, first + _BLOCKS_IN_CACHE)
-            both = np.hstack([blocks[rows], states[rows]])
-            yield both @ self._to_a, both @ self._to_c
+            part, rows = slice(first, first + _BLOCKS_IN_CACHE), all_rows[: len(blocks) - first]
+            rows["state"], rows["samples"] = (
+                states[part].view(_STATE)[:, 0],
+                blocks[part].view(_SAMPLES)[:, 0],
+            )
+            given = rows.view(np.float32).reshape(len(rows), -1).T
+            halves = room[: 2 * BLOCK * len(rows)].reshape(2, BLOCK, -1)
+            np.matmul(self._to_first_half, given[: _ORDER + _HALF], out=halves[0])
+            np.matmul(self._to_second_half, given, out=halves[1])
+            a, c = halves[:, :_HALF], halves[:, _HALF:]
+            if part.stop * BLOCK > count and count % BLOCK:
+                padding = np.arange(BLOCK).reshape(2, _HALF) >= count % BLOCK
+                a[padding, -1] = c[padding, -1] = 0
+            np.einsum("hsb,hsb->b", a, a, out=a_energy[part])
+            c_energy += float(np.vdot(c[0], c[0]) + np.vdot(c[1], c[1]))
+            c_peak = max(c_peak, float(c.max()), -float(c.min()))
+        return Weighted(a_energy.astype(np.float64), c_energy, c_peak)
 
     def _first_state(self, blocks: np.ndarray, states: np.ndarray) -> np.ndarray:
         """The state that the sound before the window most likely left behind.
@@ -44,15 +81,15 @@ class Weighting:
         A filter that starts from rest hears rumble begin with a click. So learn, from later in the window,
         how the state follows from the samples that come after it, and apply that to the first samples.
         """
-        last = len(blocks) - 1 - self._lags[-1] // BLOCK
-        if last < len(self._decay):
+        last = len(blocks) - 1 - int(self._lags[-1]) // BLOCK
+        if last < self._settling:
             return np.zeros_like(states[0])
-        examples = np.append(0, np.linspace(len(self._decay), last, _EXAMPLES).astype(int))
-        ahead = np.ones((len(examples), len(self._lags) + 1))
-        ahead[:, 1:] = blocks.ravel()[examples[:, None] * BLOCK + self._lags]
+        examples = _examples(self._settling, last)
+        ahead = np.empty((len(examples), len(self._lags) + 1))
+        ahead[:, 1:] = blocks.take(examples[:, None] * BLOCK + self._lags)
         ahead[:, 0] = np.abs(ahead[:, 1:]).max()
         gram = ahead.T @ ahead
-        gram += np.eye(len(gram)) * (1e-12 * gram[0, 0] + 1e-60)
+        gram.flat[:: len(gram) + 1] += 1e-12 * gram[0, 0] + 1e-60
         weights = ahead @ np.linalg.solve(gram, ahead[0])
         # Block 0 is an example too, at rest. Its weight nears 1 when the opening is like nothing after it,
         # and the guess then fades to rest; otherwise the division takes it out again.
@@ -64,26 +101,28 @@ def weighting(rate: int) -> Weighting:
     return Weighting(rate)
 
 
+@lru_cache(maxsize=4)
+def _examples(first: int, last: int) -> np.ndarray:
+    return np.append(0, np.linspace(first, last, _EXAMPLES).astype(int))
+
+
 def _design(rate: int) -> LinearSystem:
-    """One filter with the outputs A and C: first-order sections, which stay accurate in float32."""
-    order = _CORRECTION_ORDER + 6
+    """One filter with the outputs A and C. Its low poles are first-order sections, which float32 can hold."""
     # A signal is a vector: what the input and each state contribute to it.
-    signal, *states = np.eye(1 + order)
+    signal, *states = np.eye(1 + _ORDER)
     updates: list[np.ndarray] = []
 
-    def low_pass(signal: np.ndarray, hz: float) -> np.ndarray:
-        pole = np.exp(-2 * np.pi * hz / rate)
-        updates.append(pole * states[len(updates)] + (1 - pole) * signal)
-        return updates[-1]
-
     def high_pass(signal: np.ndarray, hz: float) -> np.ndarray:
-        difference = signal - states[len(updates)]
-        low_pass(signal, hz)
-        return difference
+        pole, state = np.exp(-2 * np.pi * hz / rate), states[len(updates)]
+        updates.append(pole * state + (1 - pole) * signal)
+        return signal - state
 
-    updates += [signal, *states[: _CORRECTION_ORDER - 1]]
-    c = _correction(rate) @ [signal, *states[:_CORRECTION_ORDER]]
-    a = c = high_pass(high_pass(low_pass(low_pass(c, _HIGH_HZ), _HIGH_HZ), _LOW_HZ), _LOW_HZ)
+    # The two high poles and the correction share one line of delays.
+    pole = np.exp(-2 * np.pi * _HIGH_HZ / rate)
+    low_passed = (1 - pole) ** 2 * signal + 2 * pole * states[0] - pole**2 * states[1]
+    updates += [low_passed, *states[: _CORRECTION_ORDER - 1]]
+    c = _correction(rate) @ [low_passed, *states[:_CORRECTION_ORDER]]
+    a = c = high_pass(high_pass(c, _LOW_HZ), _LOW_HZ)
     for hz in _A_ONLY_HZ:
         a = high_pass(a, hz) / _high_pass_error(min(1000, rate / 4), hz, rate)
     outputs, following = np.array([a * _A_GAIN, c * _C_GAIN]).T, np.array(updates).T

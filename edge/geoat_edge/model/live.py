@@ -1,6 +1,5 @@
 """The daemon's model: it follows installs and rollbacks and moves to the GPU, without holding up a window."""
 
-import ctypes
 import logging
 import threading
 import time
@@ -8,6 +7,7 @@ import time
 from geoat_edge.core.backoff import Backoff
 from geoat_edge.core.errors import GeoatError, InputError, ServiceError
 from geoat_edge.core.faults import FaultRegister
+from geoat_edge.core.heap import release_freed_memory
 from geoat_edge.model.bundle import Bundle
 from geoat_edge.model.catalogue import ModelChoice, open_model
 from geoat_edge.model.cpu import load_cpu_backend, share_working_memory
@@ -82,7 +82,7 @@ class LiveModel:
         polls = 0
         while not self._stop.wait(POLL_S):
             polls += 1
-            _release_freed_memory()
+            release_freed_memory()  # or glibc keeps a replaced model's pages
             if self._settings.model:
                 self._accelerate()
                 continue
@@ -136,9 +136,3 @@ class LiveModel:
         except (GeoatError, OSError):
             superseded = False
         return superseded or self._stop.is_set()
-
-
-def _release_freed_memory() -> None:
-    """glibc keeps a replaced model's pages unless it is asked for them."""
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(0)

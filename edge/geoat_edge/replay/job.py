@@ -10,6 +10,7 @@ from geoat_edge.audio.excerpts import Excerpt
 from geoat_edge.audio.pipes import is_pipe, open_pipe
 from geoat_edge.audio.times import in_zone
 from geoat_edge.core.errors import UsageError
+from geoat_edge.core.heap import keep_freed_memory
 from geoat_edge.core.messages import WINDOW_S, Record
 from geoat_edge.core.progress import progress_bar
 from geoat_edge.core.zones import zone_named
@@ -30,6 +31,7 @@ log = logging.getLogger(__name__)
 
 
 def replay(paths: Sequence[Path], settings: ReplaySettings) -> None:
+    keep_freed_memory()
     zone = zone_named(settings.timezone) if settings.timezone else None
     try:
         given = settings.start and in_zone(settings.start, zone)
