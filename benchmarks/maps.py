@@ -12,7 +12,6 @@ import json
 import math
 import multiprocessing
 import re
-import resource
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -87,10 +86,9 @@ def time_look_ups(look_up, copies):
 def geoat_build(extract, pack):
     from geoat_edge.maps.build import build_pack
 
-    began = time.perf_counter()
+    began, used = time.perf_counter(), time.process_time()
     build_pack(extract, pack)
-    clock, child = time.perf_counter() - began, resource.getrusage(resource.RUSAGE_CHILDREN)
-    return {"build": clock, "build_mb": peak_mb() + child.ru_maxrss / 1000}
+    return {"build": time.perf_counter() - began, "cpu": time.process_time() - used, "build_mb": peak_mb()}
 
 
 def geoat_look_ups(pack, copies):
@@ -131,10 +129,10 @@ def plain_map(extract, copies):
         found = tree.query(shapely.box(*square(lat, lon, 1000)), predicate="intersects")
         return {tag for index in found.tolist() for tag in tags[index]}
 
-    began = time.perf_counter()
+    began, used = time.perf_counter(), time.process_time()
     tree, tags = load()
-    build = time.perf_counter() - began
-    return {"build": build, "build_mb": peak_mb()} | time_look_ups(look_up, copies)
+    build = {"build": time.perf_counter() - began, "cpu": time.process_time() - used, "build_mb": peak_mb()}
+    return build | time_look_ups(look_up, copies)
 
 
 def make_reply(times):
@@ -229,6 +227,7 @@ def main():
             )
     names = {
         "build": "build, s by the clock",
+        "cpu": "build, CPU s",
         "build_mb": "build, peak MB",
         "median": "look-up, median ms",
         "slow": "look-up, 99th percentile ms",

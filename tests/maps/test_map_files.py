@@ -122,7 +122,7 @@ def test_compressed_extracts(town, suffix, library):
 
 
 def test_batches_merge_into_the_same_tiles(tmp_path, surroundings, monkeypatch):
-    monkeypatch.setattr(build, "BATCH", 1)
+    monkeypatch.setattr(build, "BATCH_BYTES", 1)
     drawing = Drawing()
     drawing.node(shop="bakery")
     drawing.node((10.001, 20.001), amenity="bank")
@@ -148,19 +148,20 @@ def test_what_an_editor_deleted_does_not_count(tmp_path, surroundings, mark):
 def test_an_unpacked_download_is_read_and_a_node_off_the_globe_is_not(tmp_path, town):
     off = '<node id="77" lat="95" lon="20"><tag k="shop" v="gift"/></node></osm>'
     (path := tmp_path / "a.osm.gz").write_text(town.read_text().replace("</osm>", off))
-    assert [feature.pairs for feature in extract.Extract(path).features()] == [["amenity=cafe"]]
+    build_pack(path, tmp_path / "out")
+    assert (Pack(tmp_path / "out").pairs(), Pack(tmp_path / "out").about["features"]) == (["amenity=cafe"], 1)
 
 
 def test_a_gzipped_extract_that_is_damaged_midway_is_named(tmp_path, town):
     packed = gzip.compress(town.read_bytes())
     (path := tmp_path / "a.osm.gz").write_bytes(packed[:10] + b"\xff" * 50)
     with pytest.raises(InputError, match="not a readable"):
-        next(extract.Extract(path).features())
+        next(extract.Extract(path).features(tmp_path))
 
 
 @settings(max_examples=5)
 @given(st.lists(st.text(st.sampled_from("a ,=%@xy\u00e4\u99c5\U0001f600\n"), min_size=1), min_size=3))
-def test_any_value_comes_through_the_listing_as_it_is(tmp_path_factory, values):
+def test_any_value_comes_through_as_it_is(tmp_path_factory, values):
     folder, drawing = tmp_path_factory.mktemp("values"), Drawing()
     for value in values:
         drawing.node(shop=value, name=f"a,amenity={value}")

@@ -5,14 +5,14 @@ import gc
 import json
 import sqlite3
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
+from itertools import chain
 from pathlib import Path
 
 from geoat_edge.core.errors import InputError
 from geoat_edge.core.files import atomic
-from geoat_edge.maps.cutting import cut
+from geoat_edge.maps.cutting import Lines, cut, sort_lines
 from geoat_edge.maps.extract import Extract
 from geoat_edge.maps.features import Feature
 from geoat_edge.maps.grid import MAX_LATITUDE, Box, Cell, square
@@ -20,7 +20,7 @@ from geoat_edge.maps.osm_pairs import LARGEST_SIDE_M, OSM_KEYS
 from geoat_edge.maps.pack import SCHEMA
 from geoat_edge.maps.tile import Tile
 
-BATCH = 20_000
+BATCH_BYTES = 8_000_000
 ATTRIBUTION = "© OpenStreetMap contributors, ODbL 1.0"
 
 
@@ -34,14 +34,16 @@ def build_pack(source: Path, target: Path, on_progress: Callable[[int], None] = 
         try:
             with contextlib.closing(sqlite3.connect(draft)) as database:
                 database.execute("ATTACH ? AS scratch", [str(Path(folder, "pieces"))])
-                _fill(database, source, on_progress)
+                _fill(database, source, Path(folder), on_progress)
         except sqlite3.Error as error:
             raise OSError(f"cannot write {target}: {error}") from None
         finally:
             gc.enable()
 
 
-def _fill(database: sqlite3.Connection, source: Path, on_progress: Callable[[int], None]) -> None:
+def _fill(
+    database: sqlite3.Connection, source: Path, scratch: Path, on_progress: Callable[[int], None]
+) -> None:
     database.executescript(f"""
         PRAGMA journal_mode = OFF;
         PRAGMA scratch.synchronous = OFF;
@@ -50,23 +52,23 @@ def _fill(database: sqlite3.Connection, source: Path, on_progress: Callable[[int
         CREATE INDEX scratch.by_cell ON pieces (row, col);
     """)
     extract = Extract(source)
-    bounds, features, count = extract.bounds(), extract.features(), 0
+    bounds, features, count = extract.bounds(), extract.features(scratch), 0
     limits = _reach(bounds) if bounds else None
 
-    def pieces_of(batch: list[Feature]) -> list[tuple[int, int, bytes]]:
-        return [(*cell, tile.encode()) for cell, tile in cut(batch, limits)]
+    def pieces_of(lines: list[Lines], others: list[Feature]) -> list[tuple[int, int, bytes]]:
+        return [
+            (*cell, tile.encode()) for cell, tile in chain(sort_lines(lines, limits), cut(others, limits))
+        ]
 
     # shapely lets other threads run, so one batch is cut while the next is read.
     with contextlib.closing(features), ThreadPoolExecutor(1) as cutter:
-        pieces = cutter.submit(pieces_of, [])
-        while True:
-            batch = list(islice(features, BATCH))
+        pieces = cutter.submit(pieces_of, [], [])
+        for lines, others in _batches(features):
             database.executemany("INSERT INTO pieces VALUES (?, ?, ?)", pieces.result())
-            if not batch:
-                break
-            pieces = cutter.submit(pieces_of, batch)
-            count += len(batch)
+            pieces = cutter.submit(pieces_of, lines, others)
+            count += sum(each.features for each in lines) + len(others)
             on_progress(count)
+        database.executemany("INSERT INTO pieces VALUES (?, ?, ?)", pieces.result())
     tiles = 0
     for cell in database.execute("SELECT DISTINCT row, col FROM pieces ORDER BY row, col"):
         rows = database.execute("SELECT tile FROM pieces WHERE row = ? AND col = ?", cell)
@@ -79,6 +81,24 @@ def _fill(database: sqlite3.Connection, source: Path, on_progress: Callable[[int
     about = {"source": source.name, "bounds": bounds, "features": count, "tiles": tiles, "data": ATTRIBUTION}
     database.execute("INSERT INTO about VALUES (?)", [json.dumps(about)])
     database.commit()
+
+
+def _batches(features: Iterable[Lines | Feature]) -> Iterator[tuple[list[Lines], list[Feature]]]:
+    """Of about the same memory each: shapely takes several times a feature's bytes, and more for each."""
+    lines: list[Lines] = []
+    others: list[Feature] = []
+    size = 0
+    for item in features:
+        if isinstance(item, Lines):
+            lines.append(item)
+            size += 3 * item.vertices.nbytes
+        else:
+            others.append(item)
+            size += 8 * len(item.shape) + 1000
+        if size >= BATCH_BYTES:
+            yield lines, others
+            lines, others, size = [], [], 0
+    yield lines, others
 
 
 def _reach(bounds: Box) -> tuple[Cell, Cell]:
