@@ -1,11 +1,14 @@
 """The way from a window to the sinks, for both `run` and `replay`.
 
-`make_record` keeps no state, so any process can do it. `Pipeline` then takes the records in order.
+`make_record` keeps no state, so any process can do it; `make_records` does the same for several windows.
+`Pipeline` then takes the records in order.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
+
+import numpy as np
 
 from geoat_edge.alerts.rules import Rule
 from geoat_edge.alerts.tracker import AlertTracker
@@ -13,7 +16,7 @@ from geoat_edge.audio.flags import input_flags
 from geoat_edge.audio.levels import measure
 from geoat_edge.core.errors import UsageError
 from geoat_edge.core.faults import FaultRegister
-from geoat_edge.core.messages import Clock, EndReason, Position, Record, Tag, is_deaf
+from geoat_edge.core.messages import Clock, EndReason, Flag, Level, Position, Record, Tag, is_deaf
 from geoat_edge.core.zones import zone_named
 from geoat_edge.events import EventTracker
 from geoat_edge.maps.surroundings import Place
@@ -37,6 +40,18 @@ class Occasion:
     file: str | None = None
 
 
+@dataclass(frozen=True)
+class Measured:
+    """All that a record needs of a window, without its samples."""
+
+    occasion: Occasion
+    started: float
+    duration_s: float
+    flags: list[Flag]
+    level: Level
+    frames: np.ndarray
+
+
 def shown_thresholds(manifest: Manifest, settings: RecordSettings) -> dict[str, float]:
     """The classes that are published. Raises UsageError if the settings do not fit the model."""
     check_withheld(manifest.labels, settings.withhold)
@@ -52,31 +67,54 @@ def make_record(
     window: Window, occasion: Occasion, tagger: Tagger, settings: RecordSettings
 ) -> tuple[Record, Sound]:
     """The record is for a `Pipeline`, not yet for publishing: it has scores, and the exact position."""
-    manifest = tagger.bundle.manifest
+    measured, manifest = measure_window(window, occasion, tagger, settings), tagger.bundle.manifest
+    scores, thresholds = _scores(measured, tagger), shown_thresholds(manifest, settings)
+    record = _record(measured, scores, thresholds, tagger.id, settings.node)
+    return record, Sound(window, scores, thresholds, manifest.thresholds, settings.coarsen)
+
+
+def measure_window(window: Window, occasion: Occasion, tagger: Tagger, settings: RecordSettings) -> Measured:
     flags = list(dict.fromkeys([*input_flags(window.samples), *window.flags]))
-    heard = tagger.scores(window.samples, window.rate, occasion.place.pairs) * (not is_deaf(flags))
-    scores = dict(zip(manifest.labels, heard.round(4).tolist(), strict=True))
-    thresholds = shown_thresholds(manifest, settings)
+    level = measure(window.samples, window.rate, window.calibration_db, settings.bands)
+    frames = tagger.frames(window.samples, window.rate)
+    return Measured(occasion, window.started, window.duration_s, flags, level, frames)
+
+
+def make_records(windows: Sequence[Measured], tagger: Tagger, settings: RecordSettings) -> list[Record]:
+    """Each step is taken for all windows in a row, since the model empties the processor's caches."""
+    thresholds = shown_thresholds(tagger.bundle.manifest, settings)
+    scored = [(measured, _scores(measured, tagger)) for measured in windows]
+    return [_record(measured, scores, thresholds, tagger.id, settings.node) for measured, scores in scored]
+
+
+def _scores(measured: Measured, tagger: Tagger) -> dict[str, float]:
+    heard = tagger.scores_of(measured.frames, measured.occasion.place.pairs) * (not is_deaf(measured.flags))
+    return dict(zip(tagger.bundle.manifest.labels, heard.round(4).tolist(), strict=True))
+
+
+def _record(
+    measured: Measured, scores: dict[str, float], thresholds: dict[str, float], model: str, node: str
+) -> Record:
+    occasion = measured.occasion
     tags = [
         Tag(label=label, score=scores[label]) for label, low in thresholds.items() if scores[label] >= low
     ]
-    record = Record(
-        id=f"{settings.node}/{occasion.name}",
-        node=settings.node,
+    return Record(
+        id=f"{node}/{occasion.name}",
+        node=node,
         start=occasion.start,
-        duration_s=round(window.duration_s, 6),
+        duration_s=round(measured.duration_s, 6),
         clock=occasion.clock,
         position=occasion.position,
         context=occasion.place.state,
         tags=sorted(tags, key=lambda tag: -tag.score),
-        level=measure(window.samples, window.rate, window.calibration_db, settings.bands),
-        flags=flags,
-        model=tagger.id,
+        level=measured.level,
+        flags=measured.flags,
+        model=model,
         scores={label: scores[label] for label in thresholds},
         file=occasion.file,
-        offset_s=window.started if occasion.file else None,
+        offset_s=measured.started if occasion.file else None,
     )
-    return record, Sound(window, scores, thresholds, manifest.thresholds, settings.coarsen)
 
 
 class Pipeline:

@@ -26,10 +26,16 @@ class Tagger:
 
     def scores(self, samples: np.ndarray, rate: int, pairs: frozenset[str] = frozenset()) -> np.ndarray:
         """Scores from 0 to 1, in the order of the bundle's labels. Without pairs, it goes by sound alone."""
+        return self.scores_of(self.frames(samples, rate), pairs)
+
+    def frames(self, samples: np.ndarray, rate: int) -> np.ndarray:
+        return self._logmel(samples, rate)
+
+    def scores_of(self, frames: np.ndarray, pairs: frozenset[str]) -> np.ndarray:
         if pairs != self._pairs:
             self._pairs, self._context = pairs, self._table.vector(pairs)
             self.unknown_pairs = len(self._table.missing(pairs))
-        return sigmoid(self.backend.logits(self._logmel(samples, rate), self._context))
+        return sigmoid(self.backend.logits(frames, self._context))
 
     def warm_up(self) -> None:
         """Tag a window of noise, as it would come from a 48 kHz microphone."""

@@ -3,7 +3,7 @@
 Pieces are cut the same way whoever tags them, so one process, many and a cluster give the same records.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from geoat_edge.audio.excerpts import Excerpt
@@ -12,7 +12,8 @@ from geoat_edge.core.errors import InputError
 from geoat_edge.core.messages import WINDOW_S, Position, Record
 from geoat_edge.maps.surroundings import Place, nowhere
 from geoat_edge.model.tagger import Tagger
-from geoat_edge.pipeline import Occasion, make_record
+from geoat_edge.pipeline import Measured, Occasion, make_records, measure_window
+from geoat_edge.replay.batches import timed_batches
 from geoat_edge.settings import ReplaySettings
 from geoat_edge.sources.recordings import RecordingSource
 
@@ -55,18 +56,37 @@ def with_absolute_path(piece: Piece) -> Piece:
     return replace(piece, source=replace(piece.source, recording=recording))
 
 
-def tag_piece(piece: Piece, tagger: Tagger, settings: ReplaySettings) -> Iterator[Record | Defect]:
-    excerpts = read_excerpts(piece.source.recording, piece.first, settings.channel)
-    try:
-        for spot, excerpt in zip(piece.spots, excerpts, strict=False):
-            yield from tag_excerpt(excerpt, piece.source, piece.key, spot, tagger, settings)
-    except InputError as error:
-        yield Defect(piece.source.name, str(error))
+def tag_pieces(
+    pieces: Iterable[Piece], tagger: Tagger, settings: ReplaySettings
+) -> Iterator[Record | Defect]:
+    measured = (each for piece in pieces for each in _measure_piece(piece, tagger, settings))
+    for batch in timed_batches(measured):
+        yield from _tag(batch, tagger, settings)
 
 
 def tag_excerpt(
     excerpt: Excerpt, source: RecordingSource, key: str, spot: Spot, tagger: Tagger, settings: ReplaySettings
-) -> Iterator[Record | Defect]:
+) -> list[Record | Defect]:
+    return _tag(list(_measure(excerpt, source, key, spot, tagger, settings)), tagger, settings)
+
+
+def _tag(batch: list[Measured | Defect], tagger: Tagger, settings: ReplaySettings) -> list[Record | Defect]:
+    records = iter(make_records([each for each in batch if isinstance(each, Measured)], tagger, settings))
+    return [each if isinstance(each, Defect) else next(records) for each in batch]
+
+
+def _measure_piece(piece: Piece, tagger: Tagger, settings: ReplaySettings) -> Iterator[Measured | Defect]:
+    excerpts = read_excerpts(piece.source.recording, piece.first, settings.channel)
+    try:
+        for spot, excerpt in zip(piece.spots, excerpts, strict=False):
+            yield from _measure(excerpt, piece.source, piece.key, spot, tagger, settings)
+    except InputError as error:
+        yield Defect(piece.source.name, str(error))
+
+
+def _measure(
+    excerpt: Excerpt, source: RecordingSource, key: str, spot: Spot, tagger: Tagger, settings: ReplaySettings
+) -> Iterator[Measured | Defect]:
     if damage := damage_in(excerpt):
         yield Defect(source.name, f"{source.name}: {damage}")
     if not excerpt.is_worth_tagging(source.recording.rate):
@@ -78,4 +98,4 @@ def tag_excerpt(
     window = source.window(excerpt, settings.calibration_db)
     start = source.time_at(excerpt.offset_s)
     occasion = Occasion(f"{key}/{excerpt.number}", start, source.clock, *spot, source.name)
-    yield make_record(window, occasion, tagger, settings)[0]
+    yield measure_window(window, occasion, tagger, settings)

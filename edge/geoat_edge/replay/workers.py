@@ -18,11 +18,18 @@ from geoat_edge.model.bundle import Bundle
 from geoat_edge.model.loading import load_tagger, may_use_gpu
 from geoat_edge.model.tagger import Tagger
 from geoat_edge.replay.capacity import processes_for, usable_cores
-from geoat_edge.replay.pieces import Defect, Piece, piece_starts, tag_piece, with_absolute_path
+from geoat_edge.replay.pieces import (
+    PIECE_WINDOWS,
+    Defect,
+    Piece,
+    piece_starts,
+    tag_pieces,
+    with_absolute_path,
+)
 from geoat_edge.settings import ReplaySettings
 from geoat_edge.sources.recordings import RecordingSource
 
-PIECES_AHEAD_PER_WORKER = 3
+TASKS_AHEAD_PER_WORKER = 3
 SCHEDULER_PATIENCE_S = 10
 _PYTHON_BYTES = 120_000_000  # a worker without its model, which takes up to three times its files
 
@@ -49,36 +56,52 @@ def count_processes(settings: ReplaySettings, bundle: Bundle, sources: Sequence[
 def start_workers(settings: ReplaySettings, model_id: str, processes: int) -> Iterator[TagPieces]:
     """Call this before any thread starts, since it forks."""
     if processes <= 1 and not settings.scheduler:
-        yield lambda pieces: (result for piece in pieces for result in _tag(piece, settings, model_id))
+        yield lambda pieces: _tag(pieces, settings, model_id)
         return
     # The broker's URL may hold a password, which is no business of a worker's.
     shared = settings.model_copy(update={"mqtt": None, "model": settings.model_from_anywhere()})
-    task = functools.partial(_tag_all, settings=shared, model_id=model_id)
+    tag = functools.partial(_tag_all, settings=shared, model_id=model_id)
     with _cluster(settings.scheduler) if settings.scheduler else _pool(processes) as (executor, workers):
-        yield lambda pieces: _in_order(executor, task, pieces, workers * PIECES_AHEAD_PER_WORKER)
+        yield lambda pieces: _in_order(executor, tag, pieces, workers * TASKS_AHEAD_PER_WORKER)
 
 
-def _tag(piece: Piece, settings: ReplaySettings, model_id: str) -> Iterator[Record | Defect]:
+def _tag(pieces: Iterable[Piece], settings: ReplaySettings, model_id: str) -> Iterator[Record | Defect]:
     wanted = model_id, settings.backend, settings.threads
     if getattr(_worker, "loaded", None) != wanted:
         tagger: Tagger = load_tagger(settings)
         if tagger.id != model_id:
             raise ServiceError(f"a worker has the model {tagger.id}, not {model_id}; name one with --model")
         _worker.loaded, _worker.tagger = wanted, tagger
-    return tag_piece(piece, _worker.tagger, settings)
+    return tag_pieces(pieces, _worker.tagger, settings)
 
 
-def _tag_all(piece: Piece, settings: ReplaySettings, model_id: str) -> list[Record | Defect]:
-    return list(_tag(piece, settings, model_id))
+def _tag_all(pieces: list[Piece], settings: ReplaySettings, model_id: str) -> list[Record | Defect]:
+    return list(_tag(pieces, settings, model_id))
+
+
+def _tasks(pieces: Iterable[Piece], ahead: int) -> Iterator[list[Piece]]:
+    """Short files travel together, but only once the job has proved long enough to keep each worker busy."""
+    task: list[Piece] = []
+    given = 0
+    for piece in pieces:
+        task.append(with_absolute_path(piece))
+        if sum(len(each.spots) for each in task) >= min(1 + given // ahead, PIECE_WINDOWS):
+            yield task
+            task, given = [], given + 1
+    if task:
+        yield task
 
 
 def _in_order(
-    executor: Executor, task: Callable[[Piece], list[Record | Defect]], pieces: Iterable[Piece], ahead: int
+    executor: Executor,
+    tag: Callable[[list[Piece]], list[Record | Defect]],
+    pieces: Iterable[Piece],
+    ahead: int,
 ) -> Iterator[Record | Defect]:
     waiting: deque[Future[list[Record | Defect]]] = deque()
     try:
-        for piece in pieces:
-            waiting.append(executor.submit(task, with_absolute_path(piece)))
+        for task in _tasks(pieces, ahead):
+            waiting.append(executor.submit(tag, task))
             while waiting and (len(waiting) >= ahead or waiting[0].done()):
                 yield from waiting.popleft().result()
         while waiting:
