@@ -19,6 +19,7 @@ from unittest import mock
 import psutil
 
 from geoat_edge.core.faults import FaultRegister
+from geoat_edge.core.heap import keep_freed_memory
 from geoat_edge.core.messages import WINDOW_S, Position
 from geoat_edge.daemon.health import Parts
 from geoat_edge.daemon.node import Node
@@ -62,6 +63,7 @@ class Bus:
 
 
 def drive(values, days, pipe):
+    keep_freed_memory()
     settings, bus, real_time = RunSettings(**values), Bus(), time.time
     faults = FaultRegister()
     with (

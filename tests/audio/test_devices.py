@@ -17,7 +17,7 @@ DEVICES = [
     ("name", "index"), [(None, 3), ("default", 3), ("pnp", 0), ("USB PnP Sound Device: Audio (hw:1,0)", 0)]
 )
 def test_a_microphone_is_found_by_name_even_on_another_card_number(name, index):
-    assert choose_device(DEVICES, name).index == index
+    assert choose_device(DEVICES, name).number == index
 
 
 @pytest.mark.parametrize(

@@ -34,8 +34,8 @@ def test_an_update_that_renames_a_withheld_class_is_not_used(tmp_path, tiny_mode
 def test_a_stop_does_not_wait_for_a_model_that_is_behind(tiny_model, monkeypatch):
     settings = RunSettings(model=tiny_model, position="45,-30")
     tagger = load_tagger(settings)
-    scores = tagger.scores
-    monkeypatch.setattr(tagger, "scores", lambda *given: time.sleep(node.LAST_WINDOWS_S) or scores(*given))
+    score = tagger.scores_of
+    monkeypatch.setattr(tagger, "scores_of", lambda *given: time.sleep(node.LAST_WINDOWS_S) or score(*given))
     running = make_node(settings, tagger=lambda: tagger, waiting=[window()] * 6)
     running.finish()
     assert running.vitals.windows == 1

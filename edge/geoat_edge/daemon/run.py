@@ -6,6 +6,7 @@ import sys
 from geoat_edge.alerts.rules import read_rules
 from geoat_edge.core.errors import ServiceError
 from geoat_edge.core.faults import FaultRegister
+from geoat_edge.core.heap import keep_freed_memory
 from geoat_edge.core.service import StopSignal, ThreadWatch, is_service, notify, sole_daemon
 from geoat_edge.daemon.health import Parts
 from geoat_edge.daemon.node import Node
@@ -20,6 +21,7 @@ from geoat_edge.sources.live import open_source
 
 
 def run(settings: RunSettings) -> None:
+    keep_freed_memory()
     threads = ThreadWatch()
     with sole_daemon(settings), contextlib.ExitStack() as stack:
         node = _start(settings, stack)

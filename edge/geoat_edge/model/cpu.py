@@ -19,13 +19,12 @@ _shared_memory: AbstractContextManager | None = None  # held by the model that i
 
 
 def share_working_memory() -> None:
-    """Models loaded from now on take turns in one arena, so that a second one costs only its weights."""
+    """Models loaded from now on take turns on the heap, where their working memory is numpy's in between.
+
+    An arena of ONNX Runtime's would hold it for one model alone. Use `keep_freed_memory` with this.
+    """
     global _shared_memory
-    if _shared_memory is None:
-        kind, place = onnxruntime.OrtAllocatorType.ORT_ARENA_ALLOCATOR, onnxruntime.OrtMemType.DEFAULT
-        memory = onnxruntime.OrtMemoryInfo("Cpu", kind, 0, place)
-        onnxruntime.create_and_register_allocator(memory, onnxruntime.OrtArenaCfg({}))
-        _shared_memory = threading.Lock()
+    _shared_memory = _shared_memory or threading.Lock()
 
 
 class CpuBackend:
@@ -36,12 +35,10 @@ class CpuBackend:
         options.intra_op_num_threads = threads
         options.inter_op_num_threads = 1
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        options.enable_mem_pattern = False
+        # Both hold buffers for longer than the allocator needs, and so take more memory and more time.
+        options.enable_mem_pattern = options.enable_mem_reuse = False
         self._turn = _shared_memory or nullcontext()
-        if _shared_memory:
-            options.add_session_config_entry("session.use_env_allocators", "1")
-            # Weights stay outside the arena, which never gives memory back.
-            options.add_session_config_entry("session.use_device_allocator_for_initializers", "1")
+        options.enable_cpu_mem_arena = not _shared_memory
         options.log_severity_level = 4  # failures arrive as exceptions
         try:
             self._session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])

@@ -25,6 +25,7 @@ UPDATE_FAULT = "model.update"
 POLL_S = 1.0
 STOP_S = 2.0  # a rollback may be downloading the starter, which must not hold up a shutdown
 RETRY_POLLS = 600  # between tries to load an update that failed
+LET_GO_S = 10  # by when the node has let go of a replaced model
 PROBE_PAUSES_S = 5, 600  # the first and the longest, while there is no GPU
 
 
@@ -72,7 +73,7 @@ class LiveModel:
         backend = choose_backend(bundle, self._settings, self._cpu_first, self._is_interrupted)
         self._tagger, self._loaded = Tagger(bundle, backend), choice
         self._faults.set(GPU_FAULT, None)
-        self._next_probe = 0
+        self._next_probe, self._loaded_at = 0, time.monotonic()
 
     def _cpu_first(self, bundle: Bundle, settings: ModelSettings) -> Failover:
         return Failover(load_cpu_backend(bundle, settings.threads), self._faults)
@@ -82,7 +83,9 @@ class LiveModel:
         polls = 0
         while not self._stop.wait(POLL_S):
             polls += 1
-            release_freed_memory()  # or glibc keeps a replaced model's pages
+            # A replaced model's pages go back soon. Otherwise seldom, since the next window needs them again.
+            if polls % RETRY_POLLS == 0 or time.monotonic() - self._loaded_at < LET_GO_S:
+                release_freed_memory()
             if self._settings.model:
                 self._accelerate()
                 continue

@@ -2,8 +2,8 @@
 
 import contextlib
 import re
-from dataclasses import dataclass
 from types import ModuleType
+from typing import NamedTuple
 
 from geoat_edge.core.errors import ServiceError
 from geoat_edge.core.processes import Worker
@@ -11,9 +11,8 @@ from geoat_edge.core.processes import Worker
 LIST_PATIENCE_S = 8
 
 
-@dataclass(frozen=True)
-class Device:
-    index: int
+class Device(NamedTuple):  # not a dataclass, whose imports would cost the capture process 1 MB
+    number: int
     name: str
     rate: int
     channels: int

@@ -164,6 +164,7 @@ class Listener:
                     self._set_absence(None)
                     self._backoff.reset()
                     self._offer(stretches, opened, stream.kind.pace.bursts)
+                    del stretches  # the other channels are not held while this one is tagged
                 self.gaps = earlier_gaps + cutter.gaps
                 if block.arrived - last_window > WINDOW_PATIENCE_S + stream.kind.pace.bursts * WINDOW_S:
                     raise ServiceError(BROKEN_UP)
