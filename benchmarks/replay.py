@@ -1,7 +1,12 @@
-"""`geoat-edge replay` with the starter: start-up, short and long jobs, formats, and memory."""
+"""`geoat-edge replay` with the starter: start-up, short and long jobs, formats, and memory.
+
+`around` has a model that costs almost nothing instead, and so shows what every model pays.
+"""
 
 import argparse
+import json
 import os
+import resource
 import statistics
 import subprocess
 import tempfile
@@ -12,11 +17,13 @@ from pathlib import Path
 import av
 import numpy as np
 import soundfile
+import soxr
 
 from geoat_edge.audio.sound_files import describe, read_windows
 from tests.support.media import write_media
-from tests.support.processes import BIN
+from tests.support.processes import BIN, edge, json_lines
 from tests.support.shared import shared
+from tests.support.tiny_bundle import make_tiny_bundle
 
 RATE = 48000
 
@@ -112,6 +119,43 @@ def time_formats(folder, sound, windows=30):
         print(f"| {ending} |", *(f"{1000 * each / windows:.1f} |" for each in np.diff(times)), flush=True)
 
 
+def tiny_model(folder, rate):
+    """It listens at the recording's own rate, so that nothing is resampled."""
+    manifest = make_tiny_bundle(folder).folder / "bundle.json"
+    stated = json.loads(manifest.read_text())
+    stated["front_end"] |= {"sample_rate": rate, "hop": rate // 10}
+    manifest.write_text(json.dumps(stated | {"bandwidth_hz": rate / 2}))
+    return folder
+
+
+def replay_cpu_s(path, model):
+    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    json_lines(edge("replay", path, "--jobs=1", f"--model={model}"))
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+
+
+def time_around_model(folder, sound, windows=360, rounds=3):
+    print("\n| 16-bit WAV | CPU ms a window |")
+    for rate, channels, files in [(16000, 1, 1), (48000, 1, 1), (48000, 2, 1), (16000, 1, windows)]:
+        with tempfile.TemporaryDirectory(dir=folder) as name:
+            model, one, many = (
+                tiny_model(Path(name, "model"), rate),
+                Path(name, "one.wav"),
+                Path(name, "many"),
+            )
+            channel = (soxr.resample(sound, RATE, rate) * 32767).clip(-32767, 32767).astype(np.int16)
+            frames = np.resize(
+                np.stack([channel, channel[::-1]][:channels], 1), (windows * 10 * rate, channels)
+            )
+            soundfile.write(one, frames[: 10 * rate], rate)
+            many.mkdir()
+            for number, part in enumerate(np.split(frames, files)):
+                soundfile.write(many / f"{number}.wav", part, rate)
+            times = np.median([[replay_cpu_s(path, model) for path in (many, one)] for _ in range(rounds)], 0)
+        what = f"{rate // 1000} kHz, {'stereo' if channels > 1 else 'mono'}, {files} file{'s' * (files > 1)}"
+        print(f"| {what} | {1000 * (times[0] - times[1]) / (windows - 1):.1f} |", flush=True)
+
+
 def measure_memory(folder, sound):
     for minutes in (1, 120):
         peak = measure("replay", write_ultrasonic(folder / f"bats-{minutes}.wav", minutes), "--jobs=1")[2]
@@ -123,6 +167,7 @@ def main():
         "start": time_start,
         "archives": time_archives,
         "formats": time_formats,
+        "around": time_around_model,
         "memory": measure_memory,
     }
     parser = argparse.ArgumentParser(description=__doc__)

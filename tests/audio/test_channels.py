@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from geoat_edge.audio.channels import channel_levels, pick_channel, usual_channel
+from geoat_edge.audio.channels import channel_levels, live_channel, pick_channel, usual_channel, without_hum
 
 RATE = 8000
 
@@ -63,3 +63,13 @@ def test_a_deep_sound_still_wins_over_an_idle_channel():
     both = frames(-80, -200)
     both[:, 1] += 0.05 * np.sin(2 * np.pi * 80 * np.arange(len(both)) / RATE)
     assert pick_channel(both, RATE, None, None)[1] == 2
+
+
+@given(st.integers(-90, -20), st.integers(-90, -10), st.integers(-90, -20), st.integers(0, 60))
+def test_the_shortcut_for_a_usual_channel_chooses_as_a_look_at_all_does(own, other, hum, fade_db):
+    both = frames(own, other)
+    both[len(both) // 10 :, 0] *= 10 ** (-fade_db / 20)
+    both[:, 0] += 10 ** (hum / 20) * np.sin(2 * np.pi * 50 * np.arange(len(both)) / RATE)
+    assert pick_channel(both, RATE, None, 1)[1] == live_channel(
+        without_hum(channel_levels(both), both, RATE), 1
+    )

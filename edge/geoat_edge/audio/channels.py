@@ -91,8 +91,9 @@ def pick_channel(
 
 def _surely_hears(samples: np.ndarray, rate: int) -> bool:
     """Too loud to be idle, so that the other channels need no look."""
-    room_db = _level(samples) - IDLE_DBFS
-    return room_db >= MOST_HUM_DB or (room_db >= 0 and bool(room_db >= _hum_db(samples[:, None], rate)[0]))
+    least_dbfs = IDLE_DBFS + float(_hum_db(samples[:, None], rate)[0])
+    # The whole has at least a tenth of the power of its first tenth.
+    return _level(samples[: len(samples) // 10 + 1]) - 10 >= least_dbfs or _level(samples) >= least_dbfs
 
 
 def missing_channel(asked: int | None, channels: int) -> str | None:

@@ -10,6 +10,7 @@ from geoat_edge.audio.weighting import BLOCK, weighting
 from geoat_edge.core.messages import Level
 
 SILENCE_DBFS = -160.0
+_MOST_ENERGY = 1e20  # a floating-point file can hold values whose squares overflow
 _FAST_S = 0.125
 _BAND_TAPER_S = 0.05
 # Third-octave bands by nominal centre; the exact centres are 10 ** (n / 10) Hz, from n = 13 on.
@@ -22,15 +23,11 @@ _BAND_EDGES_HZ = 10 ** ((12.5 + np.arange(len(BANDS) + 1)) / 10)
 
 def measure(samples: np.ndarray, rate: int, offset_db: float | None = None, bands: bool = False) -> Level:
     """Levels in dBFS, or in dB SPL given the microphone's offset. DC is not sound, and is ignored."""
-    count, low, high = len(samples), float(samples.min()), float(samples.max())
-    # A floating-point file can hold values whose squares overflow.
-    scale = max(1.0, high, -low)
-    samples = samples / scale if scale > 1 else samples
-    blocks = np.empty((-(-count // BLOCK), BLOCK), np.float32)
-    blocks[-1] = 0
-    signal = blocks.ravel()[:count]
-    np.subtract(samples, samples[0] if low == high else dc_of(samples), out=signal)
-    z_energy = float(np.vdot(signal, signal))
+    count, scale = len(samples), 1.0
+    blocks, z_energy = _centred_blocks(samples)
+    if not z_energy < _MOST_ENERGY:
+        scale = float(np.abs(samples).max())
+        blocks, z_energy = _centred_blocks(samples / scale)
     a_by_block, c_energy, c_peak = weighting(rate).apply(blocks, count)
     fast = _fast_weighted(a_by_block, BLOCK / rate)
     fast.sort()
@@ -51,10 +48,21 @@ def measure(samples: np.ndarray, rate: int, offset_db: float | None = None, band
         LA10=decibels(fast[len(fast) * 9 // 10]),
         LA90=decibels(fast[len(fast) // 10]),
         LAeq_1s=[round(decibels(power), 1) for power in _second_powers(a_by_block, count, rate)],
-        bands={name: decibels(power) for name, power in _band_powers(signal, rate).items()}
+        bands={name: decibels(power) for name, power in _band_powers(blocks.ravel()[:count], rate).items()}
         if bands
         else None,
     )
+
+
+def _centred_blocks(samples: np.ndarray) -> tuple[np.ndarray, float]:
+    """Without DC, in rows of `BLOCK` that end in zeros; and their energy."""
+    blocks = np.empty((-(-len(samples) // BLOCK), BLOCK), np.float32)
+    blocks[-1] = 0
+    is_constant = (
+        samples[0] == samples[-1] and samples.min() == samples.max()
+    )  # and must come to exactly zero
+    np.subtract(samples, samples[0] if is_constant else dc_of(samples), out=blocks.ravel()[: len(samples)])
+    return blocks, float(np.vdot(blocks, blocks))
 
 
 def dc_of(samples: np.ndarray) -> float:

@@ -44,6 +44,7 @@ class Recurrence:
         group = LinearSystem(0 * identity, identity, identity, carry).in_blocks(_GROUP)
         self._direct, self._read, self._write = single(group.direct), single(group.read), single(group.write)
         self._carry = group.carry
+        self._forgets = not single(carry).any()
 
     @cached_property
     def _between_groups(self) -> "Recurrence":
@@ -51,6 +52,8 @@ class Recurrence:
 
     def states(self, drive: np.ndarray) -> np.ndarray:
         steps, order = drive.shape
+        if self._forgets:
+            return np.concatenate([np.zeros((1, order), np.float32), drive[:-1]])
         if steps % _GROUP:
             drive = np.concatenate([drive, np.zeros((-steps % _GROUP, order), np.float32)])
         groups = drive.reshape(-1, _GROUP * order)

@@ -22,9 +22,9 @@ def choose_bundle(settings: ModelSettings) -> Bundle:
     return open_model(settings.model or InstalledModels(settings).history()[-1])
 
 
-def load_tagger(settings: ModelSettings) -> Tagger:
+def load_tagger(settings: ModelSettings, opened: Bundle | None = None) -> Tagger:
     """Keeps one back end for life, so that results are repeatable. `auto` uses an engine but builds none."""
-    bundle = choose_bundle(settings)
+    bundle = opened or choose_bundle(settings)
     return Tagger(bundle, choose_backend(bundle, settings, _cached_engine_or_cpu))
 
 

@@ -73,7 +73,7 @@ def _tag(
         keys = source_keys(sources, settings, bundle.id)
         total = None if piped else sum(source.windows for source in sources)
         processes = 1 if piped else count_processes(settings, bundle, sources)
-        tag_pieces = stack.enter_context(start_workers(settings, bundle.id, processes))
+        tag_pieces = stack.enter_context(start_workers(settings, bundle, processes))
         job = job_key(sources, keys, settings)
         lengths_s: dict[str | None, float] = {source.name: source.recording.duration_s for source in sources}
         pipeline, journal = open_pipeline(stack, settings, thresholds, job, lengths_s)

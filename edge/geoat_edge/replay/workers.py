@@ -53,30 +53,26 @@ def count_processes(settings: ReplaySettings, bundle: Bundle, sources: Sequence[
 
 
 @contextlib.contextmanager
-def start_workers(settings: ReplaySettings, model_id: str, processes: int) -> Iterator[TagPieces]:
+def start_workers(settings: ReplaySettings, bundle: Bundle, processes: int) -> Iterator[TagPieces]:
     """Call this before any thread starts, since it forks."""
     if processes <= 1 and not settings.scheduler:
-        yield lambda pieces: _tag(pieces, settings, model_id)
+        yield lambda pieces: tag_pieces(pieces, load_tagger(settings, bundle), settings)
         return
     # The broker's URL may hold a password, which is no business of a worker's.
     shared = settings.model_copy(update={"mqtt": None, "model": settings.model_from_anywhere()})
-    tag = functools.partial(_tag_all, settings=shared, model_id=model_id)
+    tag = functools.partial(_tag, settings=shared, model_id=bundle.id)
     with _cluster(settings.scheduler) if settings.scheduler else _pool(processes) as (executor, workers):
         yield lambda pieces: _in_order(executor, tag, pieces, workers * TASKS_AHEAD_PER_WORKER)
 
 
-def _tag(pieces: Iterable[Piece], settings: ReplaySettings, model_id: str) -> Iterator[Record | Defect]:
+def _tag(pieces: list[Piece], settings: ReplaySettings, model_id: str) -> list[Record | Defect]:
     wanted = model_id, settings.backend, settings.threads
     if getattr(_worker, "loaded", None) != wanted:
         tagger: Tagger = load_tagger(settings)
         if tagger.id != model_id:
             raise ServiceError(f"a worker has the model {tagger.id}, not {model_id}; name one with --model")
         _worker.loaded, _worker.tagger = wanted, tagger
-    return tag_pieces(pieces, _worker.tagger, settings)
-
-
-def _tag_all(pieces: list[Piece], settings: ReplaySettings, model_id: str) -> list[Record | Defect]:
-    return list(_tag(pieces, settings, model_id))
+    return list(tag_pieces(pieces, _worker.tagger, settings))
 
 
 def _tasks(pieces: Iterable[Piece], ahead: int) -> Iterator[list[Piece]]:
