@@ -3,6 +3,7 @@
 import contextlib
 import multiprocessing
 import random
+import re
 import shutil
 import sqlite3
 import stat
@@ -263,10 +264,23 @@ def test_a_corrupt_outbox_is_set_aside_and_what_can_be_read_is_sent(
     assert damaged in [aside.read_bytes() for aside in path.parent.glob("outbox.sqlite.corrupt-*")]
 
 
+def test_a_flipped_bit_costs_its_message_which_is_counted_and_not_sent(broker, publisher_for, queue_offline):
+    inbox, path = broker.subscribe(), queue_offline(range(5))
+    content = bytearray(path.read_bytes())
+    for found in re.finditer(re.escape(f'"{record(2).id}"'.encode()), bytes(content)):
+        content[found.end() - 2] ^= 4  # it is still JSON, and names window 6
+    path.write_bytes(content)
+    with publisher_for(broker) as publisher:
+        assert publisher.drain(30) == 0
+        assert publisher.delivery().dropped == 1
+        wait_fault(publisher, "has dropped")
+    assert [message["id"] for message in inbox.wait_for(4)] == ids([0, 1, 3, 4])
+
+
 def test_an_outbox_from_a_newer_release_is_left_alone(broker, publisher_for, queue_offline):
     inbox, path = broker.subscribe(), queue_offline(range(5))
     with contextlib.closing(sqlite3.connect(path)) as db:
-        db.execute("PRAGMA user_version = 2")
+        db.execute("PRAGMA user_version = 3")
     before = path.read_bytes()
     with publisher_for(broker) as publisher:
         wait_fault(publisher, "from a newer geoat")

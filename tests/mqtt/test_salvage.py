@@ -55,9 +55,8 @@ def test_any_damage_costs_only_the_messages_near_it(whole, start, junk, cut_shor
     content[start : start + 2048] = (junk * 2048)[:2048]
     (damaged := whole.with_name("damaged")).write_bytes(content[:-1500] if cut_short else content)
     read = list(readable_messages(damaged, whole.with_name("no log")))
-    intact = [message for message in read if message in MESSAGES]
-    assert len(intact) >= 265 and intact == sorted(intact, key=MESSAGES.index)
-    assert all(json.loads(payload) for _, payload in read)
+    assert all(message in MESSAGES for message in read)
+    assert len(read) >= 265 and read == sorted(read, key=MESSAGES.index)
 
 
 def test_a_power_cut_after_setting_aside_only_delays_the_rescue(tmp_path):

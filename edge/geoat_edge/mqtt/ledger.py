@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from geoat_edge.mqtt.connection import Outgoing
 from geoat_edge.mqtt.priority import Priority, priority_of
-from geoat_edge.mqtt.store import BEFORE_ALL, Entry
+from geoat_edge.mqtt.store import BEFORE_ALL, DAMAGED, Entry
 
 
 @dataclass
@@ -31,7 +31,7 @@ class Ledger:
         self.taken: set[int] = set()
         """In line, or with the sender."""
         self.undeleted: set[int] = set()
-        """Acknowledged, but still on disk."""
+        """Acknowledged or damaged, but still on disk."""
         self.dropped = 0
         self._live = Lane(read_all=True)
         self._turns = [
@@ -98,7 +98,12 @@ class Ledger:
             lane.read_up_to, lane.read_all = BEFORE_ALL, False
 
     def was_read(self, lane: Lane, entries: Sequence[Entry]) -> None:
-        self._line_up(entries, lane)
+        self._line_up((entry for entry in entries if entry.message is not DAMAGED), lane)
+        for key, message in entries:
+            # One that is taken has a good copy in memory.
+            if message is DAMAGED and not (key in self.taken or key in self.undeleted):
+                self.undeleted.add(key)
+                self._drop([key])
         lane.read_all = not entries
         if entries:
             lane.read_up_to = entries[-1].key

@@ -12,11 +12,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+from geoat_edge.mqtt.checksum import is_intact
 from geoat_edge.mqtt.priority import Priority, priority_of
 
 PAGE_BYTES = 1024
 TABLE_LEAF = b"\x0d"
 LOG_HEADER_BYTES, FRAME_HEADER_BYTES = 32, 24
+NUMBER_BYTES, FLOAT, ONE = (0, 1, 2, 3, 4, 6, 8, 8, 0, 0), 7, 9  # by serial type
 TOPIC = re.compile(r"geoat(/[^/+#\x00-\x1f]+){2,}")
 UNREADABLE = OSError, ValueError, IndexError, struct.error
 
@@ -101,18 +103,35 @@ def _row(pages: _Pages, page: bytes, start: int) -> bytes:
 
 
 def _message(row: bytes) -> tuple[str, bytes]:
-    """The topic and the payload are a row's last columns, so their sizes are enough to find them."""
-    position, kinds = 0, []
-    for _ in range(5):  # the header's size, and four columns
-        kind, position = _varint(row, position)
-        kinds.append(kind)
-    payload_at = len(row) - (kinds[4] - 12) // 2
-    topic, payload = row[payload_at - (kinds[3] - 13) // 2 : payload_at].decode(), row[payload_at:]
-    if position != kinds[0] or not TOPIC.fullmatch(topic):
+    _, running_s, name, payload, *stored = _columns(row)
+    if not (
+        isinstance(name, bytes) and isinstance(payload, bytes) and TOPIC.fullmatch(topic := name.decode())
+    ):
         raise ValueError("not a message")
+    if not is_intact(running_s, name, payload, stored[0] if stored else None):
+        raise ValueError("it fails its checksum")
     if priority_of(topic) != Priority.BULK:
         json.loads(payload.decode())
     return topic, payload
+
+
+def _columns(row: bytes) -> list[bytes | float]:
+    """Text comes as bytes, and NULL as 0."""
+    at, position = _varint(row, 0)
+    header_end, columns = at, list[bytes | float]()
+    while position < header_end:
+        kind, position = _varint(row, position)
+        size = (kind - 12) // 2 if kind >= 12 else NUMBER_BYTES[kind]
+        content, at = row[at : at + size], at + size
+        if kind == FLOAT:
+            columns += struct.unpack(">d", content)
+        else:
+            columns.append(
+                content if kind >= 12 else int.from_bytes(content, "big", signed=True) + (kind == ONE)
+            )
+    if at != len(row):
+        raise ValueError("the row's columns do not fill it")
+    return columns
 
 
 def _varint(data: bytes, position: int) -> tuple[int, int]:

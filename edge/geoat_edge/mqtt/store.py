@@ -10,12 +10,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from geoat_edge.core.errors import InputError
+from geoat_edge.mqtt.checksum import NEVER_MATCHES, checksum, is_intact
 from geoat_edge.mqtt.connection import Outgoing
 from geoat_edge.mqtt.priority import PRIORITY_SQL, Priority
 from geoat_edge.mqtt.salvage import PAGE_BYTES, readable_messages
 from geoat_edge.mqtt.settings import PublishSettings
 
-FORMAT = 1
+FORMAT = 2
 BEFORE_ALL = -(2**62)
 # A bulk message may be a thousand times the size of a record.
 READ_BYTES = 1_000_000
@@ -35,14 +36,17 @@ PRAGMA temp_store = MEMORY;
 SCHEMA = f"""
 BEGIN;
 CREATE TABLE messages (
-    id INTEGER PRIMARY KEY, running_s REAL NOT NULL, topic TEXT NOT NULL, payload BLOB NOT NULL
+    id INTEGER PRIMARY KEY, running_s REAL NOT NULL, topic TEXT NOT NULL, payload BLOB NOT NULL,
+    checksum INTEGER
 );
 PRAGMA user_version = {FORMAT};
 COMMIT;
 """
-INSERT = "INSERT OR REPLACE INTO messages VALUES (?, ?, ?, ?)"
-APPEND = "INSERT INTO messages VALUES (NULL, 0, ?, ?)"
+INSERT = "INSERT OR REPLACE INTO messages VALUES (?, ?, ?, ?, ?)"
+APPEND = "INSERT INTO messages VALUES (NULL, 0, CAST(? AS TEXT), ?, ?)"
 IN_LANE = f"FROM messages WHERE id > ? AND {PRIORITY_SQL} = ? ORDER BY id"
+DAMAGED = Outgoing("", b"")
+"""What is read in place of a message that fails its checksum."""
 
 
 class Entry(NamedTuple):
@@ -92,11 +96,13 @@ class Store:
     def read(self, priority: Priority, after_key: int, most: int) -> list[Entry]:
         if not self._usable:
             return []
-        query, entries, size = f"SELECT id, topic, CAST(payload AS BLOB) {IN_LANE} LIMIT ?", [], 0
+        query, entries, size = f"SELECT id, {_columns(self.db)} {IN_LANE} LIMIT ?", [], 0
         with contextlib.closing(self.db.execute(query, (after_key + self._first_id, priority, most))) as rows:
-            for row, topic, payload in rows:
-                entries.append(Entry(row - self._first_id, Outgoing(str(topic), payload or b"")))
-                if (size := size + len(payload or b"")) > READ_BYTES:
+            for row, running_s, topic, payload, stored in rows:
+                intact = is_intact(running_s, topic, payload, stored)
+                message = Outgoing(topic.decode(errors="replace"), payload) if intact else DAMAGED
+                entries.append(Entry(row - self._first_id, message))
+                if (size := size + len(message.payload)) > READ_BYTES:
                     break
         return entries
 
@@ -110,11 +116,9 @@ class Store:
             self.db.execute("BEGIN")
             if self._just_opened:
                 # Writes a page, so that success means a working disk even with nothing to add.
-                self.db.execute(f"PRAGMA user_version = {FORMAT}")
+                self._upgrade()
             gone = self._delete(key + self._first_id for key in remove)
-            self.db.executemany(
-                INSERT, ((key + self._first_id, now, message.topic, message.payload) for key, message in add)
-            )
+            self.db.executemany(INSERT, (_row(key + self._first_id, now, message) for key, message in add))
             dropped = self._drop_oldest()
             count = self._recount() if self._just_opened else self.count + len(add) - gone - len(dropped)
         self.count, self._just_opened = count, False
@@ -143,19 +147,39 @@ class Store:
             raise sqlite3.OperationalError("it is not open")
         return self._db
 
-    def _salvage(self, path: Path) -> None:
-        """The file keeps its name until its messages are safe, so that a power cut only delays this."""
+    def _upgrade(self) -> None:
+        """Within a transaction. It rewrites no row, so a full outbox needs neither time nor room for it."""
+        if _format_of(self.db, self.path) == 1:
+            self.db.execute("ALTER TABLE messages ADD COLUMN checksum INTEGER")
+        self.db.execute(f"PRAGMA user_version = {FORMAT}")
+
+    def _append(self, messages: Iterable[tuple[bytes, bytes, bool]]) -> None:
+        """Each with whether it is intact. One that is not stays so, to be counted in its turn."""
         with self.db:
             self.db.execute("BEGIN")
-            self.db.executemany(APPEND, readable_messages(path, _log_of(path)))
+            self._upgrade()
+            rows = (
+                (topic, payload, checksum(0, topic, payload) if intact else NEVER_MATCHES)
+                for topic, payload, intact in messages
+            )
+            self.db.executemany(APPEND, rows)
+
+    def _salvage(self, path: Path) -> None:
+        """The file keeps its name until its messages are safe, so that a power cut only delays this."""
+        self._append(
+            (topic.encode(), payload, True) for topic, payload in readable_messages(path, _log_of(path))
+        )
         _rename(path, _once_read(path))
 
     def _take_stock(self) -> None:
         for path in self.path.parent.glob(f"{self.FILES}.unread-????????"):
             with contextlib.suppress(sqlite3.OperationalError, OSError):  # on a full disk, at the next start
                 self._salvage(path)
-        last = self.db.execute("SELECT id, running_s FROM messages ORDER BY id DESC LIMIT 1").fetchone()
-        last_id, running_s = last or (0, 0.0)
+        (last_id,) = self.db.execute("SELECT coalesce(max(id), 0) FROM messages").fetchone()
+        # A damaged age would expire all the others.
+        newest_first = self.db.execute(f"SELECT {_columns(self.db)} FROM messages ORDER BY id DESC")
+        with contextlib.closing(newest_first):
+            running_s = next((row[0] for row in newest_first if is_intact(*row)), 0.0)
         # Adding keeps this file's keys apart from those of any file before it.
         self._first_id += last_id + 1
         self._clock_offset_s = running_s - time.monotonic()
@@ -231,13 +255,23 @@ class ReplayStore(Store):
     def _take_over(self, path: Path) -> None:
         with contextlib.closing(_connect(path, patience_s=0)) as other:
             _format_of(other, path)
-            with self.db:
-                self.db.execute("BEGIN")
-                self.db.executemany(APPEND, other.execute("SELECT topic, payload FROM messages ORDER BY id"))
+            rows = other.execute(f"SELECT {_columns(other)} FROM messages ORDER BY id")
+            self._append((row[1] or b"", row[2] or b"", is_intact(*row)) for row in rows)
             _remove(path)
 
     def _drop_oldest(self) -> list[int]:
         return []
+
+
+def _row(id: int, running_s: float, message: Outgoing) -> tuple[int, float, str, bytes, int]:
+    topic, payload = message.topic, message.payload
+    return id, running_s, topic, payload, checksum(running_s, topic.encode(), payload)
+
+
+def _columns(db: sqlite3.Connection) -> str:
+    """As `is_intact` takes them. On a full or read-only disk, a file stays in format 1."""
+    stored = "checksum" if db.execute("PRAGMA user_version").fetchone()[0] > 1 else "NULL"
+    return f"running_s, CAST(topic AS BLOB), CAST(payload AS BLOB), {stored}"
 
 
 def _connect(path: Path, patience_s: float = 1) -> sqlite3.Connection:
