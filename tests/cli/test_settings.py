@@ -141,6 +141,25 @@ def test_a_second_config_cannot_silently_replace_the_first(config):
     assert_one_line_error(edge("run", env={"GEOAT_CONFIG": str(file)}), "'withold'", 2)
 
 
+def test_the_flags_config_replaces_the_variables_but_for_its_privacy(config, tmp_path, monkeypatch):
+    text = 'withhold = ["Speech"]\ncoarsen = 500\nbands = true\nkeep_days = 3'
+    monkeypatch.setenv("GEOAT_CONFIG", str(config(text)))
+    (other := tmp_path / "other.toml").write_text('withhold = ["Music"]\ncoarsen = 10')
+    settings = load_settings(RunSettings, {}, other)
+    assert (settings.withhold, settings.coarsen, settings.bands) == (("Speech", "Music"), 500, False)
+    for mistake in (
+        'withold = ["Speech"]',
+        '[threshold]\nwithhold = ["Speech"]',
+        "coarsen = true",
+        "withhold = [",
+    ):
+        config(mistake)
+        with pytest.raises(UsageError, match=r"geoat\.toml.*unset GEOAT_CONFIG"):
+            load_settings(RunSettings, {}, other)
+    monkeypatch.setenv("GEOAT_CONFIG", "")
+    assert load_settings(RunSettings, {}, other).withhold == ("Music",)
+
+
 def test_variables_of_other_commands_and_programs_are_left_alone(monkeypatch):
     for name in ("GEOAT_EPOCHS", "GEOAT_JOBS", "GEOAT_SERVICE_HOST", "GEOAT_MQTT_PASSWORD"):
         monkeypatch.setenv(name, "2")

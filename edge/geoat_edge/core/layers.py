@@ -21,6 +21,7 @@ Loaded = TypeVar("Loaded", bound=Settings)
 PROGRAMS = ("geoat_edge", "geoat_hub", "geoat_train", "geoat_export")
 # One of these on the command line replaces any other from the environment or the config file.
 POSITION_SOURCES = frozenset({"gpsd", "position", "track"})
+_PRIVACY = ("withhold", "coarsen")
 _OTHER_VARIABLES = ("config", "mqtt_password")
 
 
@@ -33,7 +34,10 @@ def load_settings(
     """`beside` is the class of another program that reads the same config file."""
     fields = settings_class.model_fields
     _refuse_misspelt_variables(fields)
+    replaced = os.environ.get("GEOAT_CONFIG")
+    is_replaced = replaced and config and Path(replaced) != config and fields.keys() & _PRIVACY
     layers = [
+        (lambda name: f"{replaced}: {name}", _privacy_in(Path(str(replaced))) if is_replaced else {}),
         (lambda name: f"{config}: {name}", _read_config(config, settings_class, beside) if config else {}),
         (_variable, {name: value for name in fields if (value := os.environ.get(_variable(name)))}),
         (flag_name, flags),
@@ -106,6 +110,22 @@ def _read_config(path: Path, settings_class: type[Settings], beside: type[Settin
     return values
 
 
+def _privacy_in(path: Path) -> dict[str, Any]:
+    """Of the file that GEOAT_CONFIG names and --config replaces. Its other keys may be any program's."""
+    try:
+        values = read_toml(path, "config file")[0]
+        for table, keys in [("", values), *(item for item in values.items() if isinstance(item[1], dict))]:
+            for key in keys:
+                close = difflib.get_close_matches(key.lower(), _PRIVACY, n=1, cutoff=0.8)
+                if close and (table or key != close[0] or isinstance(keys[key], bool)):
+                    raise UsageError(f"{path}: {key!r} is not a valid {close[0]} at the top of the file")
+    except UsageError as error:
+        raise UsageError(
+            f"{error}; its privacy settings count beside --config, or unset GEOAT_CONFIG"
+        ) from None
+    return {key: values[key] for key in _PRIVACY if key in values}
+
+
 def _refuse_misspelt_variables(fields: Iterable[str]) -> None:
     """A lost GEOAT_WITHHOLD would publish its classes. Names that are near no key may be someone else's."""
     meant = [*fields, *_OTHER_VARIABLES]
@@ -116,12 +136,12 @@ def _refuse_misspelt_variables(fields: Iterable[str]) -> None:
         key = spelt[5:].strip("_-")
         private = [
             each
-            for each in ("withhold", "coarsen")
+            for each in _PRIVACY
             if each in meant and difflib.get_close_matches(each, key.split("_"), cutoff=0.8)
         ]
         if close := private or difflib.get_close_matches(key, meant, n=1, cutoff=0.8):
             # Beside a privacy setting, not even another program's key is taken on trust.
-            programs = PROGRAMS[:1] if private or close[0] in ("withhold", "coarsen") else PROGRAMS
+            programs = PROGRAMS[:1] if private or close[0] in _PRIVACY else PROGRAMS
             installed = filter(importlib.util.find_spec, programs)
             if not any(name in map(_variable, keys_of([program])) for program in installed):
                 raise UsageError(f"{name} is not a setting; did you mean {_variable(close[0])}?")
