@@ -116,8 +116,15 @@ def select_all(hub: Hub, query: Query, as_view: bool) -> tuple[Selection, list[s
 
 
 def period(hub: Hub, selection: Selection) -> View:
+    _check_begun(selection)
     with hub.store.reading() as reader:
         return period_view(reader, selection) | {"calibrations": calibrations(reader, selection)}
+
+
+def _check_begun(selection: Selection) -> None:
+    """Or all of it would be an outage."""
+    if selection.first >= time.time():
+        raise UsageError("that period has not begun yet")
 
 
 def routes(hub: Hub, selection: Selection, query: Query) -> View:
@@ -134,6 +141,7 @@ def alert_list(hub: Hub, selection: Selection, query: Query, most: int) -> list[
 
 
 def report(hub: Hub, selection: Selection, title: str, limit_s: float | None, warnings: Sequence[str]) -> str:
+    _check_begun(selection)
     names, pack = nodes.display_names(hub), hub.streets()
     with hub.store.reading(limit_s) as reader:
         return report_page(reader, selection, title, names, pack, calibrations(reader, selection), warnings)

@@ -1,5 +1,6 @@
 """What the hub counts as missed: neither the time before a node came, nor what it has deleted itself."""
 
+import time
 from datetime import datetime, timedelta, timezone
 
 import pytest
@@ -42,3 +43,18 @@ def test_days_that_retention_deleted_are_no_outage(tmp_path):
     assert (found["first"], found["figures"]["coverage"], found["outages"]) == (kept.timestamp(), 100, [])
     with pytest.raises(UsageError, match=f"keeps no records from before {kept.date()}"):
         view(hub, kept - 48 * HOUR, kept - HOUR)
+
+
+def test_the_future_is_no_outage(tmp_path):
+    hub = open_hub(tmp_path)
+    feed(hub, *minutes("pole", 0, 5))
+    later = MIDNIGHT + 72 * HOUR
+    assert all(gap["end"] <= time.time() for gap in view(hub, MIDNIGHT, later)["outages"])
+    with pytest.raises(UsageError, match="has not begun"):
+        view(hub, later, later + HOUR)
+    selection = views.select(
+        hub, query := views.Query(first=later.isoformat(), last=(later + HOUR).isoformat())
+    )
+    with pytest.raises(UsageError, match="has not begun"):
+        views.report(hub, selection, "Report", None, [])
+    assert views.alert_list(hub, selection, query, 10) == []
