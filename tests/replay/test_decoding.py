@@ -4,6 +4,7 @@ import contextlib
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ import soundfile
 from hypothesis import given
 from hypothesis import strategies as st
 
+from geoat_edge.audio.pipes import open_pipe
 from geoat_edge.audio.sound_files import damage_in, describe, read_excerpts, read_windows
 from geoat_edge.core.errors import InputError
 from tests.support.media import sweep, time_by_pitch, write_media
@@ -127,15 +129,63 @@ def test_damage_in_a_flac_without_a_length_shifts_no_time(tmp_path, filler):
     assert any(map(damage_in, excerpts)) and excerpts[-1].offset_s == 50
 
 
-@pytest.mark.parametrize("ending", ["wav", "rf64", "aiff", "caf", "au", "m4a"])
-def test_a_file_that_is_joined_to_another_is_named(tmp_path, ending):
-    path = tmp_path / f"a.{ending}"
-    write_media(path, sweep(12)) if ending == "m4a" else soundfile.write(path, sweep(12), RATE, "PCM_24")
+CODECS = {"m4a": "aac", "wv": "wavpack", "tta": "tta", "alac.caf": "alac", "flv": "aac"}
+
+
+def content_of(path, samples, rate=RATE):
+    if codec := CODECS.get(path.name.partition(".")[2]):
+        return write_media(path, samples, rate, codec=codec).read_bytes()
+    soundfile.write(path, samples, rate, "PCM_24")
+    return path.read_bytes()
+
+
+@pytest.mark.parametrize("ending", ["wav", "rf64", "w64", "aiff", "caf", "au", *CODECS])
+def test_joined_files_are_read_whole_but_only_the_first_is_timed(tmp_path, ending):
+    path, sound = tmp_path / f"a.{ending}", sweep(28)
+    contents = [content_of(path, part) for part in np.split(sound, [12 * RATE + 1, 19 * RATE])]
     assert describe(path).defect is None
-    path.write_bytes(path.read_bytes() * 2)
+    path.write_bytes(b"".join(contents))
     recording = describe(path)
-    assert "joined to it after 12.0 s" in recording.defect and not recording.has_true_length
-    assert heard_s(recording) == pytest.approx(12, abs=0.1)
+    assert "joined to it after 12." in recording.defect and not recording.has_true_length
+    excerpts = list(read_excerpts(recording))
+    assert sum(len(each.samples) for each in excerpts) / RATE == pytest.approx(28, abs=0.4)
+    assert recording.duration_s == pytest.approx(28, abs=0.4)
+    assert time_by_pitch(excerpts[2].samples[: 5 * RATE], RATE) == pytest.approx(20, abs=0.4)
+    assert [each.timed for each in excerpts] == [True, True, False]
+    assert list(map(damage_in, excerpts)) == [None, recording.defect, recording.defect]
+    assert np.array_equal(next(read_excerpts(recording, 2)).samples, excerpts[2].samples)
+
+
+@pytest.mark.slow
+def test_a_join_is_found_although_ffmpeg_stumbles_into_the_second_file(tmp_path):
+    path, noise = tmp_path / "a.wv", np.random.default_rng(0).normal(0, 0.1, RATE)
+    for length in range(1, 33):  # it looks for its place in steps of 32 bytes
+        first = write_media(path, noise[:400], codec="wavpack", fields={"title": "x" * length}).read_bytes()
+        path.write_bytes(first * 2)
+        assert describe(path).frames == 800
+
+
+def test_joined_files_may_differ_and_one_that_is_broken_is_named(tmp_path):
+    first = content_of(tmp_path / "a.wav", sweep(10))
+    stereo = content_of(tmp_path / "b.rf64", np.stack([sweep(6, 48000)] * 2, axis=1), 48000)
+    (path := tmp_path / "all.wav").write_bytes(first + stereo + first[:20] + first)
+    recording = describe(path)
+    assert recording.duration_s == 26 and "1 of the joined files cannot be read" in recording.defect
+    second = list(read_excerpts(recording))[1]
+    assert not second.timed and time_by_pitch(second.samples[: 5 * RATE], RATE) == pytest.approx(0, abs=0.1)
+
+
+@pytest.mark.parametrize("ending", ["wav", "wv", "aiff"])
+@pytest.mark.parametrize("copies", [1, 2])
+def test_a_pipe_names_a_joined_file_that_it_cannot_read(tmp_path, ending, copies):
+    path = tmp_path / f"a.{ending}"
+    path.write_bytes(content_of(path, sweep(12)) * copies)
+    with (
+        subprocess.Popen(["cat", path], stdout=subprocess.PIPE) as cat,
+        open_pipe(Path(f"/dev/fd/{cat.stdout.fileno()}"), None) as (_, excerpts),
+    ):
+        defects = list(filter(None, map(damage_in, excerpts)))
+    assert ["joined to it after 12.0 s" in defect for defect in defects] == [True] * (copies - 1)
 
 
 @pytest.mark.parametrize("ending", ["aiff", "caf", "au"])

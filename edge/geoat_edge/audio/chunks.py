@@ -1,4 +1,4 @@
-"""Whether AIFF, AU, CAF and MP4 files end where their headers say. `riff` does the same for WAV."""
+"""Whether AIFF, AU, CAF, W64 and MP4 files end where their headers say. `riff` does the same for WAV."""
 
 import io
 import re
@@ -26,7 +26,7 @@ _LAYOUTS = {b"FORM": _Layout(12, 4, b"SSND"), b"caff": _Layout(8, 8, b"data")}
 
 
 class Ending(NamedTuple):
-    is_joined: bool = False  # another file follows
+    ends_at: int | None = None  # if another file follows
     is_cut: bool = False
     repair: Repair | None = None  # states the samples that are there
 
@@ -41,6 +41,12 @@ def inspect_ending(path: Path) -> Ending:
             chunks = _chunks(file, layout.first_chunk, layout)
             size_at = next((at + 4 for name, at, _ in chunks if name == layout.samples), _MAX_HEADER_BYTES)
             body = size_at + layout.size_bytes
+        elif head.startswith(b"riff"):
+            file.seek(16)
+            stated = int.from_bytes(file.read(8), "little")
+            file.seek(min(stated, end))
+            is_joined = stated > 0 and file.read(12) == head
+            return Ending(ends_at=stated, repair=Repair(b"", 0, stated)) if is_joined else Ending()
         else:
             return Ending()
         if not size_at < body <= min(end, _MAX_HEADER_BYTES):
@@ -61,9 +67,9 @@ def inspect_ending(path: Path) -> Ending:
                 break
             reached = chunk_end
         file.seek(reached)
-        rest = file.read(12)
-        if _OPENING.match(rest):
-            return Ending(is_joined=True, repair=Repair(b"", 0, reached))
+        rest = file.read(13)
+        if found := _OPENING.match(rest) or _OPENING.match(rest, 1):  # libsndfile pads an odd CAF too
+            return Ending(ends_at=reached + found.start(), repair=Repair(b"", 0, reached))
         has_more = reached - body - size <= 1 and end - reached > MAX_TRAILER_BYTES
         return Ending(repair=repair if has_more and not rest.startswith(b"ID3") else None)
 

@@ -23,6 +23,7 @@ class Excerpt:
     samples: np.ndarray
     timed: bool  # False after a loss of unknown length
     damaged_at_s: float | None  # where sound is first missing from this step
+    cause: str | None = None  # of that, where it is known and is no damage
 
     def is_worth_tagging(self, rate: int) -> bool:
         is_whole_file = self.number == 0 and self.damaged_at_s is None

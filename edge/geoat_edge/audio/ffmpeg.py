@@ -5,6 +5,7 @@ import io
 import itertools
 from collections import deque
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
@@ -12,7 +13,9 @@ import av
 import numpy as np
 
 from geoat_edge.audio.chunks import is_joined_mp4
-from geoat_edge.audio.recording import LONGEST_PAUSE_S, Decoded, Recording, cut_short, joined
+from geoat_edge.audio.joins import openings
+from geoat_edge.audio.recording import LONGEST_PAUSE_S, Decoded, Joined, Recording, cut_short
+from geoat_edge.audio.repair import Repair, RepairedFile
 from geoat_edge.core.errors import InputError
 
 # Formats that hold their own sound. A playlist or script could name a URL or another file.
@@ -30,6 +33,7 @@ _ANY_TITLE: dict[str, Any] = (
 )
 # FFmpeg counts the packets that it finds in these, so the length of a damaged stretch is unknown.
 _WITHOUT_TIMESTAMPS = ("mp3", "aac")
+_STOP_AT_A_JOIN = ("mov", "wv", "tta", "asf", "flv", "caf", "wav", "w64", "aiff")
 _TAGS = (b"ID3", b"TAG", b"APETAGEX", b"LYRICS")
 
 
@@ -61,6 +65,9 @@ class Decoder:
                 stream.discard = av.stream.Discard.all
         if self._format == "flac":
             self._stream.codec_context.options = {"err_detect": "crccheck+explode"}
+        self.may_stop_early = self._format.startswith(_STOP_AT_A_JOIN)
+        self.reached = 0
+        """In bytes, the end of the last packet before any error. After one, it may stray past a join."""
         self._packets = self._demux()
         self._frames = self._decode(self._packets)
         self._first = list(itertools.islice(self._frames, 1))
@@ -105,7 +112,7 @@ class Decoder:
         is_whole = self._format == "flac" and frame.samples < frames[0][0].samples
         is_cut = stated_s - (end_s if self._format == "flac" else held_s) > _LONGEST_SHORTFALL_S
         fields = {**self._stream.metadata, **self._container.metadata}
-        found = Recording(
+        return Recording(
             path,
             self.rate,
             self.channels,
@@ -117,7 +124,12 @@ class Decoder:
             if self._container.streams.video
             else 0,
         )
-        return joined(found) if self._format.startswith("mov") and is_joined_mp4(path) else found
+
+    def next_file(self, path: Path) -> int | None:
+        """After `describe`: where a joined file begins that was not read."""
+        if not self.may_stop_early or (self._format.startswith("mov") and not is_joined_mp4(path)):
+            return None
+        return next(openings(path, self.reached), None)
 
     def _stated_s(self) -> float:
         """0 where the length is FFmpeg's guess from the bit rate, or may be that of a video."""
@@ -136,12 +148,14 @@ class Decoder:
     def _demux(self) -> Iterator[_Packet]:
         unit_s = float(self._stream.time_base)
         shift_s, timed, errors = 0.0, True, 0
-        previous = None
+        previous, has_failed = None, False
         while errors < _MOST_ERRORS_IN_A_ROW:
             try:
                 for packet in self._container.demux(self._stream):
                     if packet.size:
                         errors = 0
+                        if not has_failed:
+                            self.reached = max(self.reached, (packet.pos or 0) + packet.size)
                         if previous is not None and packet.pts is not None:
                             step_s = (packet.pts - previous.pts) * unit_s
                             if not -_JITTER_S < step_s < LONGEST_PAUSE_S:
@@ -151,7 +165,7 @@ class Decoder:
                     yield _Packet(packet, shift_s, timed)
                 return
             except av.FFmpegError:
-                errors += 1
+                errors, has_failed = errors + 1, True
 
     def _is_junk(self, packet: Any) -> bool:
         if self._format not in _WITHOUT_TIMESTAMPS:
@@ -178,12 +192,56 @@ class Decoder:
 
 def describe(path: Path) -> Recording:
     with _open(path) as decoder:
-        return decoder.describe(path)
+        whole = decoder.describe(path)
+        if not (ends_at := decoder.next_file(path)):
+            return whole
+    with _open(path, 0, ends_at) as decoder:  # or tags at the very end would count as the first file's
+        return replace(decoder.describe(path), ends_at=ends_at)
+
+
+def with_joined(first: Recording) -> Recording:
+    """Takes in the files that follow it, at its rate."""
+    assert first.ends_at
+    path, held_s = first.path, 0.0
+    offsets = tuple(sorted({first.ends_at, *openings(path, first.ends_at), path.stat().st_size}))
+    unreadable = 0
+    for span in itertools.pairwise(offsets):
+        try:
+            with _open(path, *span) as decoder:
+                held_s += decoder.describe(path).duration_s
+        except InputError:
+            unreadable += 1
+    defect = (
+        f"another file is joined to it after {first.duration_s:.1f} s, so the time of the rest is unknown"
+    )
+    return replace(
+        first,
+        frames=first.frames + round(held_s * first.rate),
+        joined=Joined(first.frames, first.rate, offsets),
+        defect=defect + (f"; {unreadable} of the joined files cannot be read" if unreadable else ""),
+        has_true_length=False,
+        seeks_quickly=False,
+    )
 
 
 def read_blocks(recording: Recording) -> Iterator[Decoded]:
-    with _open(recording.path) as decoder:
+    with _open(recording.path, 0, recording.ends_at) as decoder:
         yield from decoder.blocks()
+
+
+def and_joined(first: Iterator[Decoded], recording: Recording) -> Iterator[Decoded]:
+    """The first file's blocks, and then those of the others without a pause."""
+    assert recording.joined
+    at = 0
+    for block in first:
+        at = block.at + len(block.frames)
+        yield block
+    for span in itertools.pairwise(recording.joined.offsets):
+        with contextlib.suppress(InputError), _open(recording.path, *span) as decoder:
+            decoder.rate, decoder.channels, start = recording.joined.rate, recording.channels, at
+            for block in decoder.blocks():
+                at = start + block.at + len(block.frames)
+                yield Decoded(start + block.at, block.frames, timed=False)
 
 
 class _File(io.FileIO):
@@ -195,8 +253,8 @@ class _File(io.FileIO):
 
 
 @contextlib.contextmanager
-def _open(path: Path) -> Iterator[Decoder]:
-    with _File(path) as file:
+def _open(path: Path, start: int = 0, end: int | None = None) -> Iterator[Decoder]:
+    with RepairedFile(path, Repair(b"", start, end)) if end else _File(path) as file:
         file.name = "sound"  # so that FFmpeg judges it by what it holds
         with contextlib.closing(Decoder(file, path)) as decoder:
             yield decoder

@@ -6,15 +6,21 @@ import os
 import signal
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from geoat_edge.audio.channels import missing_channel
 from geoat_edge.audio.excerpts import Excerpt, cut_excerpts
-from geoat_edge.audio.recording import Recording, check_rate
+from geoat_edge.audio.joins import OPENING
+from geoat_edge.audio.recording import Decoded, Recording, check_rate
 from geoat_edge.audio.riff import STREAMED_SIZES
 from geoat_edge.core.errors import InputError, UsageError
 
+if TYPE_CHECKING:
+    from geoat_edge.audio.ffmpeg import Decoder
+
 STDIN = Path("-")
 _HEAD_BYTES = 4096
+_MOST_UNUSED_BYTES = 1 << 24
 # Programs that cannot know a WAV's length state none, or one of about 2 or 4 GB.
 _STREAMED_FROM = min(STREAMED_SIZES) - 4096
 
@@ -28,12 +34,23 @@ class _Arriving:
 
     def __init__(self, file: io.FileIO) -> None:
         self._file, self.head = file, b""
+        self._used = self._given = 0
+        self.unused = bytearray()
+        """What the decoder has taken, past its last packet."""
         while len(self.head) < _HEAD_BYTES and (more := self._file.read(_HEAD_BYTES)):
             self.head += more
 
     def read(self, size: int) -> bytes:
         part, self.head = self.head[:size], self.head[size:]
-        return part or self._file.read(size)
+        part = part or self._file.read(size)
+        if len(self.unused) < _MOST_UNUSED_BYTES and self._used + len(self.unused) == self._given:
+            self.unused += part
+        self._given += len(part)
+        return part
+
+    def used_up_to(self, offset: int) -> None:
+        del self.unused[: offset - self._used]
+        self._used = offset
 
 
 @contextlib.contextmanager
@@ -55,7 +72,23 @@ def open_pipe(path: Path, channel: int | None) -> Iterator[tuple[Recording, Iter
                 raise InputError(f"{name}: {lack}")
             recording = Recording(path, decoder.rate, decoder.channels, 0)
             with _ending_on_signals(file):
-                yield recording, cut_excerpts(decoder.blocks(), decoder.rate, 0, 0, channel, channel)
+                yield recording, _excerpts(pipe, decoder, channel)
+
+
+def _excerpts(pipe: _Arriving, decoder: "Decoder", channel: int | None) -> Iterator[Excerpt]:
+    """A last, empty one tells of a joined file that the decoder has passed over."""
+
+    def blocks() -> Iterator[Decoded]:
+        for block in decoder.blocks():
+            pipe.used_up_to(decoder.reached)
+            yield block
+
+    for last in cut_excerpts(blocks(), decoder.rate, 0, 0, channel, channel):
+        yield last
+    if decoder.may_stop_early and OPENING.search(pipe.unused):
+        end_s = last.offset_s + len(last.samples) / decoder.rate
+        cause = f"another file is joined to it after {end_s:.1f} s, and is not read; replay files, not a pipe"
+        yield Excerpt(last.number + 1, end_s, last.samples[:0], True, end_s, cause)
 
 
 @contextlib.contextmanager

@@ -1,7 +1,7 @@
 """A sound file as it is described, and the blocks in which it is decoded."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -39,6 +39,14 @@ class Part(NamedTuple):
     repair: Repair | None = None
 
 
+class Joined(NamedTuple):
+    """Files that follow the first. When they were recorded is unknown."""
+
+    at: int  # the first file's frames
+    rate: int  # its decoder's
+    offsets: tuple[int, ...]  # in bytes: where each begins, and where the last ends
+
+
 @dataclass(frozen=True)
 class Recording:
     """A sound file, described but not loaded."""
@@ -54,6 +62,8 @@ class Recording:
     # What its decoder found, by lower-case name.
     fields: Mapping[str, str] = field(default_factory=dict, hash=False)
     lead_s: float = 0  # from the start of a video to that of its sound
+    ends_at: int | None = None  # in bytes, if another file follows
+    joined: Joined | None = None
 
     @property
     def duration_s(self) -> float:
@@ -63,11 +73,6 @@ class Recording:
 def check_rate(name: object, rate: int) -> None:
     if not MIN_RATE <= rate <= MAX_RATE:
         raise InputError(f"{name}: its rate of {rate} Hz is outside {MIN_RATE} to {MAX_RATE} Hz")
-
-
-def joined(first: Recording) -> Recording:
-    defect = f"another file is joined to it after {first.duration_s:.1f} s, and is not read; split it there"
-    return replace(first, defect=defect, has_true_length=False)
 
 
 def unfinished(held_s: float) -> str:

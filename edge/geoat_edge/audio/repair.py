@@ -25,6 +25,10 @@ class RepairedFile(io.FileIO):
     def tell(self) -> int:
         return self._at
 
+    def read(self, size: int | None = -1) -> bytes:
+        buffer = bytearray(max(self._length - self._at, 0) if size is None or size < 0 else size)
+        return bytes(buffer[: self.readinto(buffer)])
+
     def readinto(self, buffer) -> int:  # type: ignore[no-untyped-def]
         view = memoryview(buffer)[: max(self._length - self._at, 0)]
         header = self._header[self._at : self._at + len(view)]

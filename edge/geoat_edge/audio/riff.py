@@ -13,7 +13,8 @@ from geoat_edge.audio.repair import Repair
 _METADATA = (b"LIST", b"bext", b"guan", b"wamd")
 _MAX_METADATA_BYTES = 1 << 16
 MAX_CHUNKS = 1000
-_OPENING = re.compile(rb"(RIF[FX]|RF64|BW64)....WAVE", re.DOTALL)
+_MAGICS = (b"RIFF", b"RIFX", b"RF64", b"BW64")
+_OPENING = re.compile(b"(%b)....WAVE" % b"|".join(_MAGICS), re.DOTALL)
 _CHUNK_NAME = re.compile(rb"[A-Za-z_][A-Za-z0-9_ ]{3}")
 # What programs that write to a pipe put where a size belongs. It is also RF64's pointer to `ds64`.
 _UNKNOWN_SIZE = 0xFFFFFFFF
@@ -28,7 +29,7 @@ class Wav:
     duration_s: float = 0  # as the header gives it
     defect: str | None = None
     repair: Repair | None = None
-    is_joined: bool = False  # another WAV follows
+    ends_at: int | None = None  # if another WAV follows
 
 
 def inspect_wav(path: Path) -> Wav | None:
@@ -43,8 +44,8 @@ def inspect_wav(path: Path) -> Wav | None:
             if not (chunk := _chunk_at(file, position, order)):
                 break
             (name, size), body = chunk, position + 8
-            if name == header[:4] and file.read(4) == b"WAVE":
-                wav.is_joined, wav.repair = True, wav.repair or Repair(b"", 0, position)
+            if name in _MAGICS and file.read(4) == b"WAVE":
+                wav.ends_at, wav.repair = position, wav.repair or Repair(b"", 0, position)
                 break
             if name == b"fmt ":
                 fmt = file.read(min(size, _MAX_METADATA_BYTES))

@@ -17,7 +17,6 @@ from geoat_edge.audio.recording import (
     Part,
     Recording,
     cut_short,
-    joined,
     unfinished,
 )
 from geoat_edge.audio.repair import Repair, RepairedFile
@@ -65,8 +64,8 @@ def describe(path: Path) -> Recording | None:
             sizes = _STATED_AND_HELD.search(file.extra_info)
     except (soundfile.LibsndfileError, TypeError):  # soundfile wants a rate for a `.raw` name
         return None
-    if (wav or ending).is_joined:
-        return joined(whole)
+    if ends_at := (wav or ending).ends_at:
+        return replace(whole, ends_at=ends_at)
     if ending.is_cut or (sizes and int(sizes[1]) > int(sizes[2])):
         return replace(whole, defect=cut_short(whole.duration_s))
     if ending.repair:

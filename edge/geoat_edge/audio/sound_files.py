@@ -25,11 +25,14 @@ _SLACK_S, _SLACK_SHARE = 0.25, 0.001
 def describe(path: Path) -> Recording:
     with _readable(path):
         recording = sndfile.describe(path)
-        if not recording:
+        if not recording or recording.ends_at:
             from geoat_edge.audio import ffmpeg
 
-            recording = ffmpeg.describe(path)
-        elif (factor := time_expansion(path, recording.rate)) != 1:
+            recording = recording or ffmpeg.describe(path)
+            if recording.ends_at:
+                check_rate(path, recording.rate)
+                recording = ffmpeg.with_joined(recording)
+        if recording.parts and (factor := time_expansion(path, recording.rate)) != 1:
             recording = replace(recording, rate=round(recording.rate * factor))
     check_rate(path, recording.rate)
     return recording
@@ -42,18 +45,19 @@ def read_excerpts(recording: Recording, first: int = 0, channel: int | None = No
     rate, due, usual = recording.rate, recording.frames, channel
     with _readable(recording.path):
         start = first if recording.seeks_quickly else 0
-        if recording.parts:
-            blocks = sndfile.read_blocks(recording, start * WINDOW_S * rate)
-        else:
+        blocks = sndfile.read_blocks(recording, start * WINDOW_S * rate)
+        if recording.joined or not recording.parts:
             from geoat_edge.audio import ffmpeg
 
-            blocks = ffmpeg.read_blocks(recording)
+            blocks = blocks if recording.parts else ffmpeg.read_blocks(recording)
+            blocks = ffmpeg.and_joined(blocks, recording) if recording.joined else blocks
             due -= round(_SLACK_S * rate + _SLACK_SHARE * due)
         if not usual and recording.channels > 1 and recording.seeks_quickly and due > WINDOW_S * rate:
             usual = _usual_channel(recording, recording.path.stat().st_ctime_ns)
-        yield from itertools.islice(
-            cut_excerpts(blocks, rate, start, due, channel, usual), first - start, None
-        )
+        excerpts = cut_excerpts(blocks, rate, start, due, channel, usual)
+        for excerpt in itertools.islice(excerpts, first - start, None):
+            is_past_join = recording.joined and (excerpt.number + 1) * WINDOW_S * rate > recording.joined.at
+            yield replace(excerpt, cause=recording.defect) if is_past_join else excerpt
 
 
 def read_windows(recording: Recording, first: int = 0, channel: int | None = None) -> Iterator[np.ndarray]:
@@ -78,7 +82,7 @@ def damage_in(excerpt: Excerpt) -> str | None:
     if excerpt.damaged_at_s is None and excerpt.timed:
         return None
     at_s = excerpt.offset_s if excerpt.damaged_at_s is None else excerpt.damaged_at_s
-    return f"it is damaged after {at_s:.0f} s"
+    return excerpt.cause or f"it is damaged after {at_s:.0f} s"
 
 
 @lru_cache(maxsize=1)
