@@ -178,16 +178,29 @@ def test_a_refusal_names_the_cause_and_keeps_the_order_before(hub):
 
 
 def test_a_mistake_in_an_order_does_not_hold_up_its_stricter_privacy(hub):
-    wrong = {"threshold": {"Lwo": 0.1}, "withhold": ["Hihg", "low"], "coarsen": 2000}
+    wrong = {"threshold": {"Lwo": 0.1}, "withhold": ["Hihg", "low"], "coarsen": 2000, "scores": True}
     with hub.node() as node:
         assert not hub.order(node, settings={"scores": True})
         assert "Hihg" in hub.order(node, settings=wrong)
         wait_until(lambda: node.health.privacy.coarsen == 2000, 30)
         assert list(node.next_record().scores) == ["High"]
-        assert "Lwo" in hub.order(node, settings={"threshold": {"Lwo": 0.1}, "coarsen": 10})
+        assert "Lwo" in hub.order(node, settings={"threshold": {"Lwo": 0.1}, "coarsen": 10, "scores": True})
     with hub.node() as node:
         assert (list(node.sink.records[0].scores), node.health.privacy.coarsen) == (["High"], 2000)
         assert not hub.order(node) and node.tags() == ["Low"]
+
+
+def test_a_mistake_that_stays_in_what_is_wanted_holds_up_no_later_setting(hub):
+    later = {"threshold": {"Lwo": 0.1, "low": 1}, "bands": True, "rules": RULE.replace("Low", "Hihg")}
+    with hub.node() as node:
+        assert node.orders.classes == ["Low", "High"]
+        assert not hub.order(node, settings={"rules": RULE})
+        assert "no class 'Lwo'" in hub.order(node, settings=later)
+        assert node.orders.refused.endswith("without 'Lwo', the rules, the other settings apply")
+        record = node.next_record()
+        assert record.level.bands and not record.tags
+    with hub.node() as node:
+        assert node.sink.records[0].level.bands and node.sink.rules == ["hum"]
 
 
 def test_room_is_needed_for_a_copy_of_every_fetched_file(tmp_path, monkeypatch):

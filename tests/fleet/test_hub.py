@@ -11,7 +11,7 @@ from paho.mqtt.enums import CallbackAPIVersion
 
 from geoat_edge.core.errors import GeoatError, UsageError
 from geoat_edge.core.messages import Fault, Orders, Tag
-from geoat_edge.fleet.orders import File, OrderedMap, OrderedModel, read_order, verify_order
+from geoat_edge.fleet.orders import OTHERS_APPLY, File, OrderedMap, OrderedModel, read_order, verify_order
 from geoat_hub.fleet import dispatch, files, rollouts, wishes
 from geoat_hub.fleet.commands import check_refusals
 from geoat_hub.fleet.dispatch import Dispatcher
@@ -119,6 +119,54 @@ def test_a_wrong_order_is_not_written(tmp_path, changes, cause):
     assert len(log_rows(hub, 9)) == 1
 
 
+@pytest.mark.parametrize(
+    "typo",
+    [
+        {"threshold": {"Sirne": 0.7}},
+        {"withhold": ["Sirne"]},
+        {"rules": '[[rule]]\nname = "a"\nlabels = ["Sirne"]'},
+    ],
+)
+def test_a_class_that_no_node_has_is_refused_before_it_is_ordered(tmp_path, typo):
+    fleet = Fleet(tmp_path, 0)
+    for name, classes in (("pole-1", ["Siren"]), ("pole-2", ["Music"]), ("old", None)):
+        feed(fleet.hub, health(name, orders=Orders(key=fleet.key.id, classes=classes)))
+    with pytest.raises(UsageError, match=r"no class 'Sirne'.* Siren, Music"):
+        wishes.order_settings(fleet.hub, "ann", "pole-*", typo)
+    assert log_rows(fleet.hub, 9) == []
+    rollouts.start(fleet.hub, "ann", "pole-*", NEW, rollouts.Plan())
+    wishes.order_settings(fleet.hub, "ann", "pole-*", {"threshold": {"siren": 0.7, "Tram": 0.2}})
+    for unknown in ("old", "bus-*"):  # only the node can tell
+        wishes.order_settings(fleet.hub, "ann", unknown, typo)
+
+
+def test_stages_that_no_node_can_take_are_refused_and_hold_up_no_later_roll_out(tmp_path):
+    fleet = Fleet(tmp_path, 2)
+    serial = fleet.orders["pole-0"].serial
+    refusing = Orders(key=fleet.key.id, received=serial, refused="settings: no")
+    feed(fleet.hub, health("pole-0", time=datetime.now(timezone.utc), orders=refusing), health("bus-1"))
+    feed(fleet.hub, health("tram-1", orders=Orders(key=fleet.key.id, pinned=True)))
+    causes = {"ploe-*": "no node", "bus-1": "hub's key", "tram-1": "its config", "pole-0": "roll that back"}
+    for pattern, cause in causes.items():
+        with pytest.raises(UsageError, match=cause):
+            rollouts.start(fleet.hub, "ann", pattern, NEW, rollouts.Plan())
+    rollouts.start(fleet.hub, "ann", "car-*", NEW, rollouts.Plan(at_once=True))
+    fleet.roll_out()
+    assert len(fleet.having()) == 1
+
+
+def test_a_roll_out_whose_nodes_stay_off_ends_after_a_day(tmp_path):
+    fleet = Fleet(tmp_path, 1)
+    feed(fleet.hub, ("geoat/pole-0/status", b"offline"))
+    rollouts.start(fleet.hub, "ann", "*", NEW, rollouts.Plan())
+    fleet.hub.database.write("UPDATE fleet_rollouts SET stage_since = stage_since - 90000")
+    fleet.round(names=[])
+    assert "waiting for a node" in log_rows(fleet.hub, 1)[0]["progress"]  # the hub has only just begun
+    fleet.hub.hearing_since -= 90_000
+    fleet.round(names=[])
+    assert "for a day, no node" in fleet.last_entry
+
+
 def test_set_blames_its_own_order_only_for_a_new_refusal_of_settings():
     def rows(refused):
         return [{"node": "pole-1", "refused": refused}]
@@ -128,6 +176,7 @@ def test_set_blames_its_own_order_only_for_a_new_refusal_of_settings():
         check_refusals(2, rows(None), typo)
     with pytest.raises(GeoatError, match="an earlier order holds it up on pole-1"):
         check_refusals(2, typo, typo)
+    check_refusals(2, *[rows(f"settings: no class 'Lwo'; without 'Lwo', {OTHERS_APPLY}")] * 2)
     check_refusals(2, typo, rows("model: this node's config names its model"))
 
 

@@ -6,8 +6,9 @@ import pytest
 from playwright.sync_api import expect
 
 from geoat_edge.fleet.keys import read_key
+from geoat_hub.fleet.wishes import write_entry
 from tests.fleet.support import QuickNode, documented_broker, make_model
-from tests.hub.support import PASSWORD, Hub, publish
+from tests.hub.support import PASSWORD, Hub, open_hub, publish
 from tests.support.browser import DESKTOP, MARKUP, PHONE, assert_fits_a_phone, chromium, visit, watched_page
 from tests.support.messages import health
 from tests.support.processes import wait_until
@@ -31,7 +32,7 @@ def fleet(tmp_path_factory, tiny_model):
         publish(broker, health("bus-3"))
         with QuickNode(folder / "state", "pole-1", broker, folder / "key", tiny_model) as node:
             wait_until(lambda: node.orders.in_force, 60)
-            yield SimpleNamespace(hub=hub, node=node, browser=browser)
+            yield SimpleNamespace(folder=folder, hub=hub, node=node, browser=browser)
 
 
 @pytest.fixture
@@ -76,7 +77,10 @@ def test_an_administrator_sends_settings_a_model_and_a_map_and_rolls_back(fleet,
 
 
 def test_a_refusal_is_shown_as_text_on_a_phone_and_everything_can_be_rolled_back(fleet, page):
-    expect(send(page, "settings", nodes="*", withhold=MARKUP)).to_contain_text("is sent")
+    expect(send(page, "settings", nodes="*", withhold=MARKUP)).to_contain_text(MARKUP)
+    # As if it had been ordered before the node was known.
+    content = {"changes": {"withhold": [MARKUP]}, "reset": []}
+    write_entry(open_hub(fleet.folder), "ann", "*", "settings", MARKUP, content, "standing")
     expect(page.locator("#followers .fault")).to_contain_text(MARKUP)
     expect(page.locator("#followers tr", has_text="bus-3")).to_contain_text("No key")
     assert_fits_a_phone(page)

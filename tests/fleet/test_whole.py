@@ -82,7 +82,7 @@ def test_a_threshold_is_in_force_for_the_next_window_and_none_is_lost(fleet):
         starts = [datetime.fromisoformat(record["start"].replace("Z", "+00:00")) for record in records]
         assert [int(record["id"].rpartition("/")[2]) for record in records] == list(range(len(records)))
         assert all(abs((later - start).total_seconds() - 10) < 3 for start, later in pairwise(starts))
-    assert_one_line_error(fleet.hub.run("set", "*", "--withhold=Lwo", check=False), "no class 'Lwo'")
+    assert_one_line_error(fleet.hub.run("set", "*", "--withhold=Lwo", check=False), "no class 'Lwo'", 2)
     fleet.hub.run("rollback", "--all")
     caught_up(fleet)
     assert "(command)  pole-1  threshold Low=1  [withdrawn]" in fleet.hub.run("orders").stdout

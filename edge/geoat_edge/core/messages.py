@@ -185,6 +185,9 @@ class Orders(Message):
     refused: str | None = Field(default=None, exclude_if=_absent, description="Why the newest is not.")
     map: str | None = Field(default=None, exclude_if=_absent, description="The ordered map that is in use.")
     pinned: bool | None = Field(default=None, exclude_if=_absent, description="Its config names a model.")
+    classes: list[str] | None = Field(
+        default=None, exclude_if=_absent, description="Those that an order may name; left out if over 100."
+    )
 
 
 class Sampling(Message):

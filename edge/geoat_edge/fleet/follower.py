@@ -19,7 +19,9 @@ from geoat_edge.fleet.downloads import Downloads
 from geoat_edge.fleet.keys import read_key
 from geoat_edge.fleet.models import ModelChanger
 from geoat_edge.fleet.orders import (
+    MOST_CLASSES_IN_HEALTH,
     ORDERS,
+    OTHERS_APPLY,
     PIECES,
     REQUESTS,
     Order,
@@ -107,6 +109,7 @@ class Follower:
         state, refusals = self._state.now, dict(self._refusals)
         if not self._has_key:
             return None
+        classes = self._known_classes()
         return Orders(
             key=state.keys[-1].id,
             received=state.received,
@@ -114,6 +117,7 @@ class Follower:
             refused="; ".join(refusals.values()) or None,
             map=state.map.name if state.map else None,
             pinned=bool(self._settings.model) or None,
+            classes=classes if len(classes) <= MOST_CLASSES_IN_HEALTH else None,
         )
 
     def _listen(self) -> None:
@@ -156,16 +160,20 @@ class Follower:
         self._job = self._carry_out(text)
 
     def _carry_out(self, text: str) -> Iterator[None]:
-        """Yields whenever it waits. Settings, model and map each apply whole or not at all."""
+        """Yields whenever it waits. Model and map each apply whole or not at all."""
         self._forget_refusals()
         with self._refusing("order"):
             order = read_order(text)
             self._downloads.keep_only({file.sha256 for file in order.files()})
             with self._refusing("settings"):
-                self._take_settings(order)
-            if refused := "settings" in self._refusals:
-                with self._refusing("settings"):
+                try:
+                    self._take_settings(order)
+                except Exception as error:
                     self._keep_stricter_privacy(order.settings)
+                    if isinstance(error, UsageError) and (left_out := self._take_what_fits(order.settings)):
+                        raise UsageError(f"{error!s:.600}; without {left_out:.300}, {OTHERS_APPLY}") from None
+                    raise
+            if refused := "settings" in self._refusals:
                 self._restore(self._state.now.classes)
             # A new model must not run without the classes that were withheld for it. Going back always may.
             if not refused or self._models.is_a_return(order.model):
@@ -180,8 +188,7 @@ class Follower:
 
     def _take_settings(self, order: Order) -> None:
         state, coming = self._state.now, order.model.labels if order.model else []
-        known = list(dict.fromkeys([*state.classes, *self._running().manifest.labels]))
-        self._state.save(classes=known)
+        self._state.save(classes=(known := self._known_classes()))
         self._apply(order.settings, classes := list(dict.fromkeys([*known, *coming])))
         self._state.save(settings=order.settings, classes=classes)
         # The daemon may be about to read the one before.
@@ -198,6 +205,19 @@ class Follower:
             "coarsen": max(kept.coarsen or 0, refused.coarsen or 0) or None,
         }
         self._state.save(settings=kept.model_copy(update=stricter))
+
+    def _take_what_fits(self, refused: OrderedSettings) -> str | None:
+        """Gives what it left out. An order is the whole state, so each later one repeats a mistake."""
+        kept, classes = self._state.now.settings, self._state.now.classes
+        left_out = shown_labels([*(refused.withhold or []), *(refused.threshold or {})], classes)
+        threshold = {name: score for name, score in (refused.threshold or {}).items() if name not in left_out}
+        fitting = {"threshold": threshold or None, "withhold": kept.withhold, "coarsen": kept.coarsen}
+        for rules, note in ((refused.rules, []), (kept.rules, ["the rules"])):
+            with contextlib.suppress(UsageError):
+                self._apply(settings := refused.model_copy(update=fitting | {"rules": rules}), classes)
+                self._state.save(settings=settings)
+                return ", ".join([*map(repr, left_out), *note])
+        return None
 
     def _restore(self, optional: list[str]) -> None:
         """The node's own config may have changed under them. Whatever else is lost, privacy is not."""
@@ -252,6 +272,9 @@ class Follower:
     def _forget_refusals(self) -> None:
         self._refusals, self._retry_at = {}, float("inf")
         self._faults.set("orders.refused", None)
+
+    def _known_classes(self) -> list[str]:
+        return list(dict.fromkeys([*self._state.now.classes, *self._running().manifest.labels]))
 
     def _lacking_classes(self) -> list[str]:
         """Only these stay optional, so that a model installed by hand must still have the withheld ones."""

@@ -16,6 +16,8 @@ LARGEST_PIECE = 96_000
 LARGEST_RULES = 40_000
 LARGEST_TRANSFER = 2_000_000_000
 MOST_FILES = 32
+MOST_CLASSES_IN_HEALTH = 100
+OTHERS_APPLY = "the other settings apply"  # ends a refusal that holds up none of them
 SPARE_BYTES = 100_000_000  # that a transfer leaves on a disk, for records
 
 Label = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]

@@ -109,7 +109,7 @@ def set_(
 
 
 def _await_nodes(hub: "Hub", pattern: str, number: int) -> list[dict[str, Any]]:
-    """Waits a moment for the nodes, since only they can tell a misspelt class."""
+    """Waits a moment for the nodes, since they may refuse what the hub cannot check."""
     from geoat_hub.fleet.dispatch import ISSUED
     from geoat_hub.fleet.overview import node_rows
 
@@ -128,16 +128,25 @@ def _await_nodes(hub: "Hub", pattern: str, number: int) -> list[dict[str, Any]]:
 
 def check_refusals(number: int, before: list[dict[str, Any]], after: list[dict[str, Any]]) -> None:
     """Blames this order only for what is new. A refused model or map does not hold settings up."""
-    earlier = {row["node"]: row["refused"] for row in before}
+    from geoat_edge.fleet.orders import OTHERS_APPLY
+
+    earlier, mistaken = {row["node"]: row["refused"] for row in before}, []
     for row in after:
         node, why = row["node"], row["refused"]
         if not why or why.startswith(("model:", "map:")):
             continue
         if why != earlier.get(node):
             raise GeoatError(f"{node} refuses it ({why}); undo it with `geoat-hub rollback {number}`")
+        if OTHERS_APPLY in why:
+            mistaken.append(row)
+            continue
         raise GeoatError(
             f"an earlier order holds it up on {node} ({why}); find that one with `geoat-hub orders`, "
             "and roll it back"
+        )
+    for row in mistaken[:1]:
+        log.warning(
+            "it applies, but %s still refuses part of an earlier order (%s)", row["node"], row["refused"]
         )
 
 
@@ -171,6 +180,7 @@ def rollout(
     except ValidationError as error:
         raise UsageError(f"--{first_problem(error)}") from None
     rollouts.check_room(hub := _open(settings))
+    rollouts.check_takers(hub, pattern, "map" if map_ else "model", plan)
     what = files.keep_map(hub, expanded(map_)) if map_ else files.keep_model(hub, model_choice(model or ""))
     number = rollouts.start(hub, _who(), pattern, what, plan)
     count = sum(row["state"] not in ("no key", "other key") for row in overview.node_rows(hub, pattern))

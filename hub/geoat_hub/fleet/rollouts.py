@@ -8,12 +8,21 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel, Field
 
 from geoat_edge.core.errors import UsageError
-from geoat_edge.core.messages import WINDOW_S, Health
+from geoat_edge.core.messages import WINDOW_S, Health, Orders
 from geoat_edge.fleet.orders import OrderedMap, OrderedModel
 from geoat_edge.privacy import shown_labels
 from geoat_hub.fleet.figures import FEWEST_TAGS, Span, measure, objection
 from geoat_hub.fleet.keyring import Keyring
-from geoat_hub.fleet.wishes import Kind, distinct_wants, names, require_key, write_entry, write_note
+from geoat_hub.fleet.overview import node_rows
+from geoat_hub.fleet.wishes import (
+    Kind,
+    distinct_wants,
+    followers,
+    names,
+    require_key,
+    write_entry,
+    write_note,
+)
 from geoat_hub.hub import Hub
 from geoat_hub.notifications.notices import note
 
@@ -63,10 +72,37 @@ def check_room(hub: Hub) -> None:
         raise UsageError(f"order {number} is still rolling out; wait for it, or run `geoat-hub rollback`")
 
 
+def check_takers(hub: Hub, pattern: str, kind: Kind, plan: Plan) -> None:
+    """Stages need a node to begin with, though it may be off for now."""
+    if plan.at_once:
+        return
+    if not (nodes := followers(hub, pattern)):
+        raise UsageError(
+            f"no node that has this hub's key matches {pattern!r:.200}; "
+            "for nodes that are yet to come, roll out --at-once"
+        )
+    # A refusal that has just been rolled back still stands in the node's health.
+    refusing = {row["node"] for row in node_rows(hub, pattern) if row["refused"]}
+    hindrances = {
+        node: _hindrance(orders if node in refusing else orders.model_copy(update={"refused": None}), kind)
+        for node, orders in nodes.items()
+    }
+    if all(hindrances.values()):
+        node, why = min(hindrances.items())
+        raise UsageError(f"none of these nodes can take it: {node} {why}")
+
+
+def _hindrance(orders: Orders, kind: Kind) -> str | None:
+    if orders.refused:
+        return f"refuses an earlier order ({orders.refused}); roll that back first"
+    return "has a model in its config" if orders.pinned and kind == "model" else None
+
+
 def start(hub: Hub, who: str, pattern: str, what: OrderedModel | OrderedMap, plan: Plan) -> int:
     kind: Kind = "model" if isinstance(what, OrderedModel) else "map"
     with hub.database.writing() as sql:
         check_room(hub)
+        check_takers(hub, pattern, kind, plan)
         for wanted in distinct_wants(hub, pattern):
             if isinstance(what, OrderedModel) and (
                 lost := shown_labels(wanted.settings.withhold or [], what.labels)
@@ -239,9 +275,11 @@ class Steward:
             and node.online
             and (orders := node.health.orders)
             and orders.key in ids
-            and not (orders.refused or (orders.pinned and rollout["kind"] == "model"))
+            and not _hindrance(orders, rollout["kind"])
         ]
         if not (ready or members):
+            if time.time() - max(rollout["stage_since"], self._hub.hearing_since or 0) > LONGEST_STAGE_S:
+                return self._stop(rollout, "for a day, no node that can take it has been online")
             return self._say(rollout, "waiting for a node that is online and can take it")
         if not ready:
             return self._end(rollout, "standing", "has passed every stage, and is for all its nodes now")

@@ -14,7 +14,9 @@ from geoat_edge.alerts.rules import read_rules
 from geoat_edge.analysis.selection import matching
 from geoat_edge.core.errors import UsageError, first_problem
 from geoat_edge.core.files import read_toml
+from geoat_edge.core.messages import Orders
 from geoat_edge.fleet.orders import OrderedSettings, Wanted
+from geoat_edge.privacy import shown_labels
 from geoat_edge.settings import RuleSettings
 from geoat_hub.fleet.keyring import Keyring
 from geoat_hub.hub import Hub
@@ -116,7 +118,7 @@ def order_settings(
         raise UsageError(f"cannot reset {min(unknown)!r}; an order has {', '.join(keys)}")
     if not (checked or reset):
         raise UsageError(f"there is nothing to order; give one of {', '.join(keys)}")
-    _check(Wanted(settings=OrderedSettings(**checked)))
+    _check(Wanted(settings=OrderedSettings(**checked)), _classes_of(hub, pattern))
     with hub.database.writing():
         content = {"changes": checked, "reset": list(reset)}
         number = write_entry(hub, who, pattern, "settings", _described(checked, reset), content, "standing")
@@ -158,8 +160,34 @@ def rotate_key(hub: Hub, who: str) -> None:
     write_note(hub, who, "*", f"rotated the key to {Keyring(hub.folder).present(rotate=True).public.id}")
 
 
-def _check(wanted: Wanted) -> None:
-    """What the hub can know. Only the node knows its classes and its zone."""
+def followers(hub: Hub, pattern: str) -> dict[str, Orders]:
+    """The matching nodes that obey this hub, and what their health last said of orders."""
+    ids = {key.public.id for key in Keyring(hub.folder).all()}
+    query = "SELECT node, json_extract(health, '$.orders') AS orders FROM nodes WHERE orders NOTNULL"
+    found = {node: Orders.model_validate_json(text) for node, text in hub.database.rows(query)}
+    return {node: orders for node, orders in found.items() if orders.key in ids and names(pattern, node)}
+
+
+def _classes_of(hub: Hub, pattern: str) -> list[str] | None:
+    """Of any of these nodes, or of a model on its way to them. None unless each has told its own."""
+    nodes = followers(hub, pattern)
+    if not nodes or any(orders.classes is None for orders in nodes.values()):
+        return None
+    known = [label for orders in nodes.values() for label in orders.classes or ()]
+    for entry in standing(hub):
+        if entry.kind == "model" and any(names(entry.pattern, node) for node in nodes):
+            known += entry.content["labels"]
+    return list(dict.fromkeys(known))
+
+
+def _check(wanted: Wanted, classes: list[str] | None = None) -> None:
+    """What the hub can know. Only the node knows its zone."""
+    named = [*(wanted.settings.withhold or ()), *(wanted.settings.threshold or ())]
+    if classes and (unknown := shown_labels(named, classes)):
+        raise UsageError(
+            f"these nodes' models have no class {unknown[0]!r}, so nothing is ordered; "
+            f"they have {', '.join(classes)}"
+        )
     if len(json.dumps(wanted.model_dump_json(), ensure_ascii=False).encode()) > LARGEST_WANTED:
         raise UsageError(f"a node's order would have over {LARGEST_WANTED // 1000} kB")
     if not (text := wanted.settings.rules):
@@ -168,7 +196,7 @@ def _check(wanted: Wanted) -> None:
         (path := Path(folder, "rules.toml")).write_bytes(text.encode())
         settings = RuleSettings(rules=path, timezone="UTC", withhold=tuple(wanted.settings.withhold or ()))
         try:
-            read_rules(settings, list(_texts_in(read_toml(path, "rule file")[0])))
+            read_rules(settings, classes or list(_texts_in(read_toml(path, "rule file")[0])))
         except UsageError as error:
             raise UsageError(str(error).replace(str(path), "the rule file")) from None
 
