@@ -62,6 +62,7 @@ def caught_up(fleet):
 def test_a_model_that_tags_nothing_is_stopped_at_the_first_node_though_the_hub_restarts(fleet, tmp_path):
     for node in fleet.daemons:
         fleet.wire.wait_for(1, f"{node}/windows")
+    caught_up(fleet)
     fleet.hub.run("rollout", "pole-*", "--model", make_model(tmp_path / "mute", mute=True), "--watch=0.3")
     wait_until(lambda: any(health["model"].startswith("mute") for health in fleet.wire.json("health")), 120)
     fleet.hub.kill()
@@ -76,7 +77,7 @@ def test_a_model_that_tags_nothing_is_stopped_at_the_first_node_though_the_hub_r
 def test_a_threshold_is_in_force_for_the_next_window_and_none_is_lost(fleet):
     caught_up(fleet)
     assert "1 caught up" in fleet.hub.run("set", "pole-1", "--threshold", "Low=1").stderr
-    assert next_record(fleet, "pole-1")["tags"] == [] != fleet.wire.json("pole-2/windows")[-1]["tags"]
+    assert next_record(fleet, "pole-1")["tags"] == [] != fleet.wire.wait_for(1, "pole-2/windows")[-1]["tags"]
     for node in fleet.daemons:
         records = fleet.wire.json(f"{node}/windows")
         starts = [datetime.fromisoformat(record["start"].replace("Z", "+00:00")) for record in records]

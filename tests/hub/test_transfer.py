@@ -7,13 +7,14 @@ import json
 import re
 import subprocess
 from datetime import timedelta
+from types import SimpleNamespace
 
 import duckdb
 import pytest
 from starlette.testclient import TestClient
 
 from geoat_edge.core.messages import Tag
-from geoat_hub import nodes
+from geoat_hub import nodes, views
 from geoat_hub.transfer import exporting
 from geoat_hub.transfer.importing import import_files
 from geoat_hub.web.app import make_app
@@ -126,7 +127,8 @@ def test_a_subscribers_archive_is_imported_and_its_damage_is_named(tmp_path):
     assert not hub.database.rows("SELECT * FROM notices")
 
 
-def test_a_dead_node_is_missed_but_not_one_that_is_yet_to_come_or_retired(hub):
+def test_a_dead_node_is_missed_but_not_one_that_is_yet_to_come_or_retired(hub, monkeypatch):
+    monkeypatch.setattr(views, "time", SimpleNamespace(time=(START + timedelta(days=90)).timestamp))
     feed(hub, record(0, "new", start=START + timedelta(days=1)), record(0, "replayed", file="a.wav"))
     feed(hub, ("geoat/-pole/status", b""))
 
