@@ -209,16 +209,17 @@ def print_rows(subject, names, ours, plain):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--copies", type=int, nargs="*", default=[20, 200])
-    sizes = parser.parse_args().copies
+    parser.add_argument("--extracts-only", action="store_true", help="leave out Overpass replies and tracks")
+    given = parser.parse_args()
     if not (SHARED / "fixtures/osm").exists():
         raise SystemExit("needs fixtures/osm and fixtures/overpass in the folder that GEOAT_TEST_DATA names")
     print("| Input | Measure | geoat | Plain | Plain / geoat |\n|---|---|---|---|---|")
-    for times in (1, 10):
+    for times in () if given.extracts_only else (1, 10):
         reply = make_reply(times)
         names = {"read": "read, CPU s", "mb": "read, peak MB", "kept": "kept on disk, MB"}
         subject = f"Overpass reply of {len(reply) / 1e6:.1f} MB"
         print_rows(subject, names, apart(geoat_tile, reply), apart(plain_tile, reply))
-    for hours in (2, 20):
+    for hours in () if given.extracts_only else (2, 20):
         with tempfile.TemporaryDirectory() as folder:
             make_track(track := Path(folder, "bus.gpx"), hours)
             names = {"read": "read, CPU s", "mb": "read, peak MB"}
@@ -234,7 +235,7 @@ def main():
         "node_mb": "process that looks up, peak MB",
     }
     notes = []
-    for copies in sizes:
+    for copies in given.copies:
         with tempfile.TemporaryDirectory() as folder:
             extract, pack = Path(folder, "city.osm.pbf"), Path(folder, "city.geoatmap")
             apart(make_city, extract, copies)
