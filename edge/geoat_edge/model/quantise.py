@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -42,24 +43,75 @@ def to_int8(source: Path, target: Path, examples: Sequence[Feed] = ()) -> None:
     Weights get 7 bits: with 8, sums saturate on x86 processors without VNNI, and the output is garbage.
     """
     model = onnx.load(source)
-    options = {
-        "per_channel": True,
-        "reduce_range": True,
-        "weight_type": quantization.QuantType.QInt8,
-        "nodes_to_exclude": [node.name for node in model.graph.node if node.name.startswith(FULL_PRECISION)],
+    if examples:
+        _quantise_convolutions(model, target, examples)
+    else:
+        quantise_products(model.graph)
+        onnx.save(model, target)
+
+
+def quantise_products(graph: onnx.GraphProto) -> None:
+    """As ONNX Runtime's `quantize_dynamic` does, which spends seconds on taking one column at a time."""
+    matrices = {
+        tensor.name: tensor
+        for tensor in graph.initializer
+        if len(tensor.dims) == 2 and tensor.data_type == TensorProto.FLOAT
     }
+    nodes: list[onnx.NodeProto] = []
+    quantised: dict[str, list[str]] = {}  # the names of a tensor's integers, scale and zero point
+
+    def parts_of(name: str) -> list[str]:
+        if name not in quantised:
+            quantised[name] = [f"{name}_{part}" for part in ("quantized", "scale", "zero_point")]
+            if name in matrices:
+                arrays = _seven_bits(numpy_helper.to_array(matrices[name]))
+                graph.initializer.extend(map(numpy_helper.from_array, arrays, quantised[name]))
+            else:
+                add("DynamicQuantizeLinear", [name], *quantised[name])
+        return quantised[name]
+
+    def add(kind: str, inputs: list[str], *outputs: str, **attributes: Any) -> str:
+        nodes.append(helper.make_node(kind, inputs, outputs, f"{outputs[0]}/{kind}", **attributes))
+        return outputs[0]
+
+    for node in graph.node:
+        by_matrix = node.op_type == "MatMul" and node.input[1] in matrices and node.input[0] not in matrices
+        if not by_matrix or node.name.startswith(FULL_PRECISION):
+            nodes.append(node)
+            continue
+        (x, x_scale, x_zero), (weight, scale, zero) = map(parts_of, node.input)
+        name = node.output[0]
+        sums = add("MatMulInteger", [x, weight, x_zero, zero], f"{name}/sums")
+        sums = add("Cast", [sums], f"{name}/floats", to=TensorProto.FLOAT)
+        add("Mul", [sums, add("Mul", [x_scale, scale], f"{name}/scale")], name)
+    del graph.node[:]
+    graph.node.extend(nodes)
+    unused = quantised.keys() - {name for node in nodes for name in node.input}
+    for index in reversed(range(len(graph.initializer))):
+        if graph.initializer[index].name in unused:
+            del graph.initializer[index]
+
+
+def _seven_bits(matrix: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Integers from -64 to 64, and each column's scale and zero point."""
+    scale = np.abs(matrix).max(axis=0) / np.float32(64)
+    scale[scale < np.finfo(np.float32).tiny] = 1
+    return np.rint(matrix / scale).astype(np.int8), scale, np.zeros(len(scale), np.int8)
+
+
+def _quantise_convolutions(model: onnx.ModelProto, target: Path, examples: Sequence[Feed]) -> None:
     with _without_advice():
-        if examples:
-            quantization.quantize_static(
-                model,
-                target,
-                _Examples(examples),
-                op_types_to_quantize=["Conv", "Relu"],
-                activation_type=quantization.QuantType.QUInt8,
-                **options,
-            )
-        else:
-            quantization.quantize_dynamic(model, target, op_types_to_quantize=["MatMul"], **options)
+        quantization.quantize_static(
+            model,
+            target,
+            _Examples(examples),
+            op_types_to_quantize=["Conv", "Relu"],
+            activation_type=quantization.QuantType.QUInt8,
+            per_channel=True,
+            reduce_range=True,
+            weight_type=quantization.QuantType.QInt8,
+            nodes_to_exclude=[node.name for node in model.graph.node if node.name.startswith(FULL_PRECISION)],
+        )
 
 
 def to_fp16(source: Path, target: Path, examples: Sequence[Feed]) -> None:
