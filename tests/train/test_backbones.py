@@ -17,6 +17,7 @@ from geoat_edge.model.logmel import LogMel
 from geoat_train.backbones import load_pretrained
 from geoat_train.backbones.cnn14 import PANNS_FILE
 from geoat_train.backbones.weights import read_weights
+from geoat_train.text import bert_rows, pair_text
 from geoat_train.zero_shot import AstPooler, clap_texts, msclap_texts
 from tests.support.tiny_training import make_ast, make_bert, make_clap, make_tokenizer, make_weights
 
@@ -150,3 +151,12 @@ def test_a_broken_download_is_named(tmp_path, content):
     (tmp_path / PANNS_FILE).write_bytes(content)
     with pytest.raises(InputError, match="Cnn14_mAP"):
         load_pretrained("panns", str(tmp_path))
+
+
+def test_a_tag_s_row_is_the_same_in_any_company(root, tmp_path):
+    bert = str(make_bert(root / "bert-tiny"))
+    pairs = [f"name={'ab ' * (number % 7)}{number}" for number in range(600)]
+    rows = bert_rows(pairs, bert, tmp_path)
+    model = transformers.BertModel.from_pretrained(bert).eval()
+    tokens = make_tokenizer()(list(map(pair_text, pairs)), padding=True, return_tensors="pt")
+    assert_same(torch.from_numpy(rows), model(**tokens).last_hidden_state[:, 0])

@@ -1,6 +1,7 @@
 """Text encoders: BERT's row for each pair, and the loading that CLAP's prompts share with it."""
 
 import functools
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,8 @@ from geoat_train.backbones.weights import TRANSFORMERS_FILES, find_file
 from geoat_train.cache import ArrayCache
 from geoat_train.data.atbench import poi_text
 from geoat_train.settings import DEFAULT_BERT, CacheSettings
+
+_TOKENS_AT_ONCE = 1024
 
 
 def quiet_transformers() -> Any:
@@ -59,15 +62,30 @@ def bert_rows(pairs: Sequence[str], source: str = DEFAULT_BERT, cache_dir: Path 
 
     @functools.cache
     def load() -> tuple[Any, Any]:
-        return load_tokenizer(source), load_text_model("BertModel", source, add_pooling_layer=False)
+        model = load_text_model("BertModel", source, add_pooling_layer=False)
+        return load_tokenizer(source), _on_onednn(model)
 
     @torch.no_grad()
     def encode(texts: list[str]) -> np.ndarray:
         tokenizer, model = load()
-        limit = model.config.max_position_embeddings
-        tokens = tokenizer(texts, padding=True, truncation=True, max_length=limit, return_tensors="pt")
-        return model(**tokens).last_hidden_state[:, 0].numpy()
+        tokens = tokenizer(texts, truncation=True, max_length=model.config.max_position_embeddings).input_ids
+        lengths = np.array(list(map(len, tokens)))
+        rows = np.empty((len(texts), model.config.hidden_size), np.float32)
+        for length in np.unique(lengths):  # texts of one length need no padding
+            alike = np.flatnonzero(lengths == length)
+            for batch in np.array_split(alike, math.ceil(len(alike) * length / _TOKENS_AT_ONCE)):
+                rows[batch] = model(torch.tensor([tokens[row] for row in batch])).last_hidden_state[:, 0]
+        return rows
 
     texts = [pair_text(pair) for pair in pairs]
-    cache.fill(sorted(texts, key=len), encode, 32, "Reading tags")  # like lengths need little padding
+    cache.fill(sorted(texts, key=len), encode, 512, "Reading tags")
     return cache.read(texts)
+
+
+def _on_onednn(model: torch.nn.Module) -> torch.nn.Module:
+    """On AMD's processors with AVX-512, oneDNN's products take half the time of PyTorch's default, MKL's."""
+    for layer in model.modules():
+        if isinstance(layer, torch.nn.Linear) and torch.backends.mkldnn.is_available():
+            layer.register_forward_pre_hook(lambda _, inputs: inputs[0].to_mkldnn())
+            layer.register_forward_hook(lambda _, __, output: output.to_dense())
+    return model
