@@ -111,15 +111,19 @@ class Cost(NamedTuple):
 
 
 def geoat_train(work: Path, *arguments: object) -> Cost:
-    """Run the program as a user does, with its cache in `work`."""
-    command = [Path(sys.executable).with_name("geoat-train"), *map(str, arguments)]
+    return run_program(Path(sys.executable).with_name("geoat-train"), work, *arguments)
+
+
+def run_program(program: Path, work: Path, *arguments: object) -> Cost:
+    """As a user does, with the cache in `work`."""
+    command = [program, *map(str, arguments)]
     started = time.monotonic()
     process = subprocess.Popen(
         command, stdout=subprocess.DEVNULL, env=os.environ | {"GEOAT_CACHE_DIR": str(work / "cache")}
     )
     _, status, usage = os.wait4(process.pid, 0)
     if status:
-        sys.exit(f"geoat-train {arguments[0]} failed")
+        sys.exit(f"{program.name} {arguments[0]} failed")
     return Cost(usage.ru_utime + usage.ru_stime, time.monotonic() - started, usage.ru_maxrss / 1024)
 
 

@@ -66,6 +66,7 @@ def export_bundle(run_folder: Path, maps: Sequence[Path], settings: BundleSettin
 class _Graphs:
     def __init__(self, run: Run, table: PairTable, clips: list[Clip], folder: Path) -> None:
         self._config, self._table, self._clips, self._folder = run.config, table, clips, folder
+        self._trained = run.metrics.get("validation") if len(clips) == len(run.clips("validation")) else None
         self._model = run.model()
         self._eager = EagerBackend(self._model)
         self._logmel = LogMel(run.config.front_end, run.config.bandwidth_hz)
@@ -84,7 +85,8 @@ class _Graphs:
         backends = {precision: self._write(precision) for precision in precisions}
         log.info("comparing the graphs with PyTorch on %d validation clips", len(self._clips))
         targets = targets_of(self._clips, self._config.labels)
-        results = compare({PYTORCH: self._eager, **backends}, self._clips, self._inputs, targets)  # type: ignore[dict-item]
+        named: dict[str, Backend] = {PYTORCH: self._eager, **backends}  # type: ignore[dict-item]
+        results = compare(named, self._clips, self._inputs, targets, self._trained)
         objections = {
             precision: objection(backend, results[precision], results[PYTORCH], self.answer, self._extremes)
             for precision, backend in backends.items()

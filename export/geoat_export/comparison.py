@@ -23,6 +23,14 @@ MOST_MAP_LOSS = 0.005
 MOST_FP32_DIFFERENCE = 1e-3  # in a score; rounding alone stays under 1e-4
 # Another processor rounds differently, and the node refuses a graph that misses the known answer.
 KNOWN_ANSWER_MARGIN = 2 / 3
+# All but INT8 are slow on a CPU, and a wrong graph is wrong on any clip. They hear this many at first.
+SAMPLE_CLIPS = 8
+# FP16 hears all clips if its error on the sample is over this share of the logits' spread between clips.
+# INT8's is ten times that, and costs about 0.002 of mAP.
+HARMLESS_ERROR = 0.01
+
+_METRICS = ("macro_map", "micro_map")
+_LOWERED = {"int8", "fp16"}
 
 Inputs = tuple[np.ndarray, np.ndarray]  # one window's log-mel and context
 Result = dict[str, Any]  # as bundle.json stores it
@@ -48,27 +56,73 @@ def compare(
     clips: Sequence[Clip],
     inputs_of: Callable[[Clip], Inputs],
     targets: np.ndarray,
+    trained: Result | None,
 ) -> dict[str, Result]:
-    """Each clip is read once and given to every back end, so memory does not grow with their number."""
+    """`trained` has the mAPs that the trainer found on these clips. A graph on a sample alone gets no mAP."""
 
-    def hear(clip: Clip) -> np.ndarray:
+    def maps_of(name: str) -> Result:
+        return _maps(_hear({name: backends[name]}, clips, inputs_of)[0][name], targets)
+
+    whole, peaks = _hear({name: backends[name] for name in backends.keys() & {"int8"}}, clips, inputs_of)
+    # FP16 is likeliest to overflow on the loudest clip or the quietest.
+    ranked = dict.fromkeys([int(peaks.argmax()), int(peaks.argmin()), *range(len(clips))])
+    rows = sorted(list(ranked)[:SAMPLE_CLIPS])
+    sample, _ = _hear(backends, [clips[row] for row in rows], inputs_of)
+    if len(rows) == len(clips):
+        whole = sample
+    results = {
+        name: result_of(logits, sigmoid(sample[PYTORCH]), None)
+        | (_maps(whole[name], targets) if name in whole else {})
+        for name, logits in sample.items()
+    }
+    if "fp16" in sample and "fp16" not in whole and not _is_harmless(sample["fp16"], sample[PYTORCH]):
+        results["fp16"] |= maps_of("fp16")
+
+    if trained and all(_loss(results[name], trained) <= MOST_MAP_LOSS for name in backends.keys() & _LOWERED):
+        results[PYTORCH] |= {"clips": len(clips), **{metric: trained[metric] for metric in _METRICS}}
+    elif PYTORCH not in whole:  # the clips may have changed since, so no graph is dropped on a stored figure
+        maps = maps_of("fp32")
+        results["fp32"] |= maps
+        results[PYTORCH] |= maps
+    return results
+
+
+def _hear(
+    backends: dict[str, Backend], clips: Sequence[Clip], inputs_of: Callable[[Clip], Inputs]
+) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """Each back end's logits, and each log-mel's peak. A clip is read once, and not kept."""
+
+    def hear(clip: Clip) -> tuple[dict[str, np.ndarray], float]:
         inputs = inputs_of(clip)
-        return np.stack([backend.logits(*inputs) for backend in backends.values()])
+        return {name: backend.logits(*inputs) for name, backend in backends.items()}, inputs[0].max()
 
     with _one_thread_a_clip() as pool, progress_bar() as progress:
-        heard = list(progress.track(pool.map(hear, clips), len(clips), description="Comparing graphs"))
-    logits = dict(zip(backends, np.stack(heard, axis=1), strict=True))
-    reference = sigmoid(logits[PYTORCH])
-    return {name: result_of(values, reference, targets) for name, values in logits.items()}
+        heard = progress.track(pool.map(hear, clips), len(clips), description="Comparing graphs")
+        logits, peaks = zip(*heard, strict=True)
+    return {name: np.stack([clip[name] for clip in logits]) for name in backends}, np.array(peaks)
 
 
-def result_of(logits: np.ndarray, reference: np.ndarray, targets: np.ndarray) -> Result:
+def _is_harmless(logits: np.ndarray, exact: np.ndarray) -> bool:
+    return bool(np.linalg.norm(logits - exact) <= HARMLESS_ERROR * np.linalg.norm(exact - exact.mean(axis=0)))
+
+
+def result_of(logits: np.ndarray, reference: np.ndarray, targets: np.ndarray | None) -> Result:
+    return {"score_difference": float(np.abs(sigmoid(logits) - reference).max()), **_maps(logits, targets)}
+
+
+def _maps(logits: np.ndarray, targets: np.ndarray | None) -> Result:
+    """An overflow counts as the largest difference that scores can have."""
     scores = np.nan_to_num(sigmoid(logits))
     return {
-        "macro_map": macro_map(targets, scores),
-        "micro_map": micro_map(targets, scores),
-        "score_difference": float(np.abs(scores - reference).max()) if np.isfinite(logits).all() else 1.0,
+        "clips": len(logits),
+        "macro_map": None if targets is None else macro_map(targets, scores),
+        "micro_map": None if targets is None else micro_map(targets, scores),
+        **({} if np.isfinite(logits).all() else {"score_difference": 1.0}),
     }
+
+
+def _loss(result: Result, reference: Result) -> float:
+    return max((reference[name] - result[name] for name in _METRICS if result[name] is not None), default=0)
 
 
 def cpu_ms(backend: Backend, inputs: Inputs) -> float:
@@ -93,8 +147,7 @@ def objection(
         return f"a score differs from PyTorch's by {result['score_difference']:.4f}"
     if result["score_difference"] == 1:
         return "it overflows on a validation clip"
-    loss = max(reference[metric] - result[metric] for metric in ("macro_map", "micro_map"))
-    if backend.precision != "fp32" and loss > MOST_MAP_LOSS:
+    if backend.precision in _LOWERED and (loss := _loss(result, reference)) > MOST_MAP_LOSS:
         return f"it loses {loss:.4f} mAP, more than {MOST_MAP_LOSS}"
     error = known_answer_error(backend, answer)
     if not error <= KNOWN_ANSWER_MARGIN * TOLERANCE[backend.precision]:
@@ -103,12 +156,12 @@ def objection(
 
 
 def as_table(report: dict[str, Any]) -> str:
-    lines = [
-        f"{'graph':8}{'MB':>7}{'CPU ms':>9}{'macro mAP':>11}{'micro mAP':>11}{'score diff':>12}  verdict"
-    ]
+    headings = f"{'MB':>7}{'CPU ms':>9}{'clips':>7}{'macro mAP':>11}{'micro mAP':>11}{'score diff':>12}"
+    lines = [f"{'graph':8}{headings}  verdict"]
     for name, row in report["graphs"].items():
-        figures = f"{row['macro_map']:11.4f}{row['micro_map']:11.4f}{row['score_difference']:12.1e}"
-        lines.append(f"{name:8}{row['mb']:7.1f}{row['cpu_ms']:9.1f}{figures}  {row['verdict']}")
+        maps = "".join(f"{'-':>11}" if row[metric] is None else f"{row[metric]:11.4f}" for metric in _METRICS)
+        figures = f"{row['mb']:7.1f}{row['cpu_ms']:9.1f}{row['clips']:7}{maps}{row['score_difference']:12.1e}"
+        lines.append(f"{name:8}{figures}  {row['verdict']}")
     part = report.get("part", "validation")
     lines.append(f"On {report['clips']} {part} clips and one thread. A CPU only emulates fp16.")
     return "\n".join(lines)

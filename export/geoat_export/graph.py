@@ -5,14 +5,17 @@ import math
 import warnings
 from pathlib import Path
 
+import numpy as np
 import onnx
 import torch
 from onnxruntime.quantization.onnx_model import ONNXModel
 
 from geoat_edge.core.errors import GeoatError
-from geoat_edge.model.bundle import CONTEXT, LOGITS, LOGMEL
+from geoat_edge.model.bundle import CONTEXT, LOGITS
 from geoat_edge.model.encoder_file import ENCODER
 from geoat_edge.model.quantise import FULL_PRECISION, Feed
+from geoat_train.backbones.htsat_graph import EMBEDDING, clap_graph, has_graph
+from geoat_train.fusion import GeoModel
 
 OPSET, IR_VERSION = 18, 8
 # Below this many weights, lowering a layer's precision saves nothing worth its error.
@@ -21,15 +24,41 @@ LARGE_LAYER = 1 << 20
 SENSITIVE_LAYER = "'backbone.stages.2.merge'"
 
 
-def write_fp32(model: torch.nn.Module, example: Feed, path: Path) -> None:
-    inputs = tuple(torch.from_numpy(example[name]) for name in (LOGMEL, CONTEXT))
+def write_fp32(model: GeoModel, example: Feed, path: Path) -> None:
+    if has_graph(model.backbone):
+        embedding = np.zeros((1, model.backbone.width), np.float32)
+        head = _traced(_Head(model).eval(), {EMBEDDING: embedding, CONTEXT: example[CONTEXT]})
+        onnx.save(_joined(clap_graph(model.backbone), head.graph), path)
+    else:
+        onnx.save(_traced(model, example), path)
+
+
+class _Head(torch.nn.Module):
+    def __init__(self, model: GeoModel) -> None:
+        super().__init__()
+        self.head, self.context_norm = model.head, model.context_norm
+
+    def forward(self, embedding: torch.Tensor, context: torch.Tensor) -> torch.Tensor:
+        return self.head(embedding, self.context_norm(context))
+
+
+def _joined(encoder: onnx.ModelProto, head: onnx.GraphProto) -> onnx.ModelProto:
+    graph = encoder.graph
+    graph.node.extend(head.node)
+    graph.initializer.extend(head.initializer)
+    graph.input.extend(value for value in head.input if value.name != EMBEDDING)
+    graph.output[0].CopyFrom(head.output[0])
+    return encoder
+
+
+def _traced(model: torch.nn.Module, example: Feed) -> onnx.ModelProto:
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)
         program = torch.onnx.export(
             model,
-            inputs,
-            input_names=[LOGMEL, CONTEXT],
+            tuple(map(torch.from_numpy, example.values())),
+            input_names=list(example),
             output_names=[LOGITS],
             opset_version=OPSET,
             verbose=False,
@@ -48,7 +77,7 @@ def write_fp32(model: torch.nn.Module, example: Feed, path: Path) -> None:
     editable.remove_unused_constant()
     _name_the_encoders_weights(exported.graph, backbone)
     exported.ir_version = IR_VERSION
-    onnx.save(exported, path)
+    return exported
 
 
 def _scopes(node: onnx.NodeProto) -> str:

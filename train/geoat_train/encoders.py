@@ -7,8 +7,9 @@ import torch
 
 from geoat_train.backbones import BACKBONES, load_pretrained
 from geoat_train.backbones.base import Architecture, Backbone
+from geoat_train.backbones.htsat_graph import has_graph
 from geoat_train.data.clips import Clip
-from geoat_train.features import Sounds, cached_embeddings
+from geoat_train.features import Sounds, cached_embeddings, cached_int8_embeddings
 from geoat_train.hardware import choose_hardware
 from geoat_train.settings import TrainingSettings
 
@@ -40,7 +41,13 @@ class Encoders:
 
     def embeddings(self, name: str) -> Sounds:
         if name not in self._embeddings:
-            self._embeddings[name] = self.embed(self.pretrained(name)[0], name)
+            backbone, settings = self.pretrained(name)[0], self.settings
+            on_cpu = self.hardware.accelerator == "cpu"
+            if on_cpu and settings.frozen and settings.mixed_precision == "auto" and has_graph(backbone):
+                sounds = cached_int8_embeddings(self.clips, backbone, self.bandwidth_hz, settings.cache_dir)
+            else:
+                sounds = self.embed(backbone, name)
+            self._embeddings[name] = sounds
         return self._embeddings[name]
 
 

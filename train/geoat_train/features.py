@@ -1,5 +1,6 @@
 """What a model hears of each clip: its log-mel or its embedding, computed once and read from the cache."""
 
+import functools
 import hashlib
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +12,8 @@ from torch import nn
 
 from geoat_edge.core.errors import GeoatError
 from geoat_edge.model.logmel import FrontEnd, LogMel
+from geoat_train.backbones.htsat import Clap
+from geoat_train.backbones.htsat_graph import int8_encoder
 from geoat_train.cache import ArrayCache
 from geoat_train.data.clips import Clip
 from geoat_train.hardware import Hardware
@@ -59,6 +62,20 @@ def cached_embeddings(
         bandwidth_hz,
         hardware.mixed_precision,
     )
+    return cached(ArrayCache(cache_dir, "embeddings", recipe), clips, embed, "Embedding clips")
+
+
+def cached_int8_embeddings(clips: Sequence[Clip], clap: Clap, bandwidth_hz: float, cache_dir: Path) -> Sounds:
+    """By the encoder that the run's INT8 graph will have, so the head learns from what a node gives it."""
+    logmel = LogMel(clap.front_end, bandwidth_hz)
+    encoder = functools.cache(lambda: int8_encoder(clap))  # not made if the cache has every clip
+
+    def embed(batch: Sequence[Clip]) -> np.ndarray:
+        encode = encoder()
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            return np.stack(list(pool.map(lambda clip: encode(logmel(*clip.read())), batch)))
+
+    recipe = (type(clap).__name__, weights_digest(clap), clap.front_end, bandwidth_hz, "int8")
     return cached(ArrayCache(cache_dir, "embeddings", recipe), clips, embed, "Embedding clips")
 
 

@@ -88,7 +88,8 @@ class AcceleratorSettings(CacheSettings):
 
 class TrainingSettings(AcceleratorSettings, SplitSettings, SquareSettings, DataSettings):
     mixed_precision: Annotated[Literal["auto", "bf16", "fp16", "off"], Shown("auto|bf16|fp16|off")] = Field(
-        default="auto", description="auto takes what the processor does natively."
+        default="auto",
+        description="auto takes what the processor does natively; INT8 for a frozen CLAP on a CPU.",
     )
     coarse: bool = Field(
         default=False, description="Learn Geo-ATBench's 3 coarse classes in place of its 28."

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from geoat_edge.core.flags import config_file, load_settings, with_settings
+from geoat_edge.core.program import importing
 from geoat_edge.maps.settings import MapSettings
 from geoat_export.extras import needing_the_export_extra
 from geoat_export.settings import BundleSettings
@@ -27,7 +28,7 @@ def bundle(
     ] = None,
 ) -> None:
     """Export a trained model as a bundle, and compare each of its graphs with PyTorch."""
-    with needing_the_export_extra():
+    with needing_the_export_extra(), importing():
         from geoat_export.bundling import export_bundle
         from geoat_export.comparison import as_table
 

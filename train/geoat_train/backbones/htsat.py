@@ -129,7 +129,7 @@ class Clap(Backbone):
         dropout: float,
     ) -> None:  # fmt: skip
         super().__init__()
-        self.width = width
+        self.width, self.depths, self.heads, self.window = width, depths, heads, window
         self.batch_norm = BandNorm(self.front_end.mels)
         self.stretch = Stretch(self.front_end.frames, STRIPS * IMAGE_SIDE)
         self.patches = nn.Conv2d(1, first_width, patch, patch)

@@ -1,6 +1,7 @@
 """`geoat-train fit`: one model."""
 
 from geoat_edge.core.flags import with_settings
+from geoat_edge.core.program import importing
 from geoat_train.cli.data import DataArgument, open_data
 from geoat_train.settings import STARTER, FitSettings
 
@@ -22,11 +23,12 @@ def fit(data: DataArgument, settings: FitSettings) -> None:
         return
     split = make_split(dataset, settings.seed, settings.split, settings.split_dir)
 
-    from geoat_train.encoders import Encoders
-    from geoat_train.fitting import Fitter
-    from geoat_train.hardware import is_main_process
-    from geoat_train.reports.tables import assessment_table
-    from geoat_train.run import load_run
+    with importing():
+        from geoat_train.encoders import Encoders
+        from geoat_train.fitting import Fitter
+        from geoat_train.hardware import is_main_process
+        from geoat_train.reports.tables import assessment_table
+        from geoat_train.run import load_run
 
     weights = {str(settings.backbone): settings.weights} if settings.weights else {}
     fitter = Fitter(Encoders(dataset.clips, settings, weights), log_epochs=True)
