@@ -6,9 +6,13 @@ epoch: fine-tuning, beside a plain FP32 loop over `transformers` that decodes an
 scale: `prepare` and `fit --frozen` on a city's few hundred clips, and on ten times as many.
 """
 
+import functools
 import json
+import resource
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
@@ -73,20 +77,32 @@ def our_epochs(data, folder, precision):
     return np.diff(marks)[::2]
 
 
-def epoch(work, _):
+def epoch_cost(source, precision):
+    """Seconds of CPU a clip, and peak MB. Without `precision`, of the plain loop."""
     from geoat_train.data.loading import load_dataset
 
-    data = load_dataset(make_paired(work, "informative", EPOCH_CLIPS + 4))
+    data = load_dataset(source)
     with tempfile.TemporaryDirectory() as folder:
-        seconds = {
-            "Plain FP32 loop": list(plain_epochs(data.clips[:EPOCH_CLIPS], data.labels)),
-            "geoat-train": our_epochs(data, Path(folder), "auto"),
-            "geoat-train --mixed-precision off": our_epochs(data, Path(folder), "off"),
-        }
-    per_clip = {name: np.mean(epochs[1:]) / EPOCH_CLIPS for name, epochs in seconds.items()}
-    print("\n| Fine-tuning CLAP | CPU a clip and epoch | Speed |\n|---|---|---|")
-    for name, cost in per_clip.items():
-        print(f"| {name} | {1000 * cost:.0f} ms | {per_clip['Plain FP32 loop'] / cost:.1f}x |")
+        if precision:
+            seconds = our_epochs(data, Path(folder), precision)
+        else:
+            seconds = list(plain_epochs(data.clips[:EPOCH_CLIPS], data.labels))
+    return np.mean(seconds[1:]) / EPOCH_CLIPS, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+
+def epoch(work, _):
+    from geoat_train.hardware import choose_hardware
+
+    loops = {"Plain FP32 loop": None, "geoat-train, in FP32": "off"}
+    if choose_hardware("cpu", "auto").mixed_precision == "bf16":
+        loops["geoat-train, in bf16"] = "bf16"
+    cost = functools.partial(epoch_cost, make_paired(work, "informative", EPOCH_CLIPS + 4))
+    # All at once, so that they meet the same load; each in its own process, with its own allocator.
+    with ProcessPoolExecutor(len(loops), get_context("spawn")) as pool:
+        costs = list(pool.map(cost, loops.values()))
+    print("\n| Fine-tuning CLAP | CPU a clip and epoch | Speed | Peak memory |\n|---|---|---|---|")
+    for name, (seconds, peak_mb) in zip(loops, costs, strict=True):
+        print(f"| {name} | {1000 * seconds:.0f} ms | {costs[0][0] / seconds:.2f}x | {peak_mb:.0f} MB |")
 
 
 def write_sheet(work, path, count):

@@ -4,6 +4,7 @@ import copy
 import logging
 import os
 import shutil
+from contextlib import nullcontext
 from pathlib import Path
 
 import torch
@@ -12,13 +13,14 @@ from geoat_edge.core.files import atomic
 from geoat_edge.model.context import PairTable
 from geoat_train import run as files
 from geoat_train.backbones.base import Backbone, Weights
+from geoat_train.backbones.htsat import Clap
 from geoat_train.data.clips import Clip, Dataset, targets_of
 from geoat_train.data.splits import Split
 from geoat_train.documents import write_json
 from geoat_train.encoders import Encoders
 from geoat_train.features import Sounds, cached_logmels, no_sound
 from geoat_train.fusion import GeoModel
-from geoat_train.hardware import is_main_process
+from geoat_train.hardware import is_main_process, reusing_freed_memory
 from geoat_train.loop import Examples, Learner, run_epochs
 from geoat_train.metrics import best_thresholds, summarise
 from geoat_train.plan import Plan, plan_run
@@ -86,13 +88,11 @@ class Fitter:
         )
         model.start_from(*map(torch.from_numpy, (table.unknown, training.contexts, training.targets)))
         learner = Learner(model, config.recipe, training, validation)
-        trainer = run_epochs(
-            learner,
-            self._encoders.hardware,
-            self._encoders.settings,
-            out / files.CHECKPOINT,
-            self._log_epochs,
-        )
+        hardware, settings = self._encoders.hardware, self._encoders.settings
+        # That raises the peak of memory, which is high already with the other backbones.
+        reuse = hardware.accelerator == "cpu" and isinstance(backbone, Clap)
+        with reusing_freed_memory() if reuse else nullcontext():
+            trainer = run_epochs(learner, hardware, settings, out / files.CHECKPOINT, self._log_epochs)
         if trainer.is_global_zero:
             self._save_weights(config, learner.best_weights, out)
             with atomic(out / files.PAIR_TABLE) as draft:

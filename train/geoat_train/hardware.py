@@ -1,13 +1,19 @@
 """Which processor to use, at which precision, and which process of several speaks for all."""
 
+import ctypes
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
 
 from geoat_edge.core.errors import UsageError
+from geoat_edge.core.heap import release_freed_memory
 
 _DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+_TRIM_THRESHOLD, _MMAP_MAX = -1, -4  # from glibc's malloc.h
+_USUAL_TRIM_BYTES, _USUAL_MMAP_MAX = 64 << 20, 65536
 
 
 @dataclass(frozen=True)
@@ -52,6 +58,20 @@ def _native_precision(accelerator: str) -> str:
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
     # Emulated bf16 is slower than FP32.
     return "bf16" if accelerator == "cpu" and torch.cpu._is_avx512_bf16_supported() else "off"
+
+
+@contextmanager
+def reusing_freed_memory() -> Iterator[None]:
+    """glibc gives each large tensor fresh pages, whose faults take a sixth of a training step on a CPU."""
+    mallopt = getattr(ctypes.CDLL(None), "mallopt", lambda *_: None)
+    mallopt(_MMAP_MAX, 0)
+    mallopt(_TRIM_THRESHOLD, -1)
+    try:
+        yield
+    finally:
+        mallopt(_MMAP_MAX, _USUAL_MMAP_MAX)
+        mallopt(_TRIM_THRESHOLD, _USUAL_TRIM_BYTES)
+        release_freed_memory()
 
 
 def is_main_process() -> bool:

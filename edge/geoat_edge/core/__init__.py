@@ -6,6 +6,7 @@ __all__ = [
     "faults",
     "files",
     "flags",
+    "heap",
     "labels",
     "messages",
     "processes",
