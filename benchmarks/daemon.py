@@ -41,6 +41,7 @@ def watch(daemon, gpsd, seconds):
         samples.append(
             [[kilobytes(p, "smaps_rollup", name) for name in ("Pss", "Anonymous")] for p in processes]
         )
+        assert "READY=1" in daemon.notices  # reading them makes room for more
         time.sleep(0.25)
     running = [kilobytes(process, "status", "VmHWM") for process in processes]
     peaks = np.column_stack([running, np.max(samples, axis=0), starting])

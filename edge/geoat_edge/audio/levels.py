@@ -31,7 +31,9 @@ def measure(samples: np.ndarray, rate: int, offset_db: float | None = None, band
     a_by_block, c_energy, c_peak = weighting(rate).apply(blocks, count)
     fast = _fast_weighted(a_by_block, BLOCK / rate)
     fast.sort()
-    fast /= min(BLOCK, count)
+    la90, la10, highest = (
+        float(fast[at]) / min(BLOCK, count) for at in (len(fast) // 10, len(fast) * 9 // 10, -1)
+    )
 
     def decibels(power: float) -> float:
         return round(
@@ -43,10 +45,10 @@ def measure(samples: np.ndarray, rate: int, offset_db: float | None = None, band
         LAeq=decibels(a_by_block.sum() / count),
         LCeq=decibels(c_energy / count),
         LZeq=decibels(z_energy / count),
-        LAFmax=decibels(fast[-1]),
+        LAFmax=decibels(highest),
         LCpeak=decibels(c_peak**2),
-        LA10=decibels(fast[len(fast) * 9 // 10]),
-        LA90=decibels(fast[len(fast) // 10]),
+        LA10=decibels(la10),
+        LA90=decibels(la90),
         LAeq_1s=[round(decibels(power), 1) for power in _second_powers(a_by_block, count, rate)],
         bands={name: decibels(power) for name, power in _band_powers(blocks.ravel()[:count], rate).items()}
         if bands
@@ -82,23 +84,23 @@ def _second_powers(energy_by_block: np.ndarray, count: int, rate: int) -> list[f
 
 def _fast_weighted(power: np.ndarray, step_s: float) -> np.ndarray:
     """The power that a meter set to F shows after each step."""
-    growth, starts, sizes = _meter(len(power), step_s)
+    gain, decay, starts, sizes = _meter(len(power), step_s)
     # The meter starts at the median of the first five 50 ms, so a bang at the very start counts only once.
     before = sorted(np.add.reduceat(power[: starts[-1] + sizes[-1]], starts) / sizes)
-    shown, share = power * growth, -math.expm1(-step_s / _FAST_S)
-    shown[0] += before[len(before) // 2] / share
+    shown = power * gain
+    shown[0] += before[len(before) // 2]
     shown.cumsum(out=shown)
-    shown /= growth
-    shown *= share
-    return shown
+    shown *= decay
+    return shown.astype(np.float32)  # which sorts faster
 
 
 @lru_cache(maxsize=2)
-def _meter(steps: int, step_s: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The inverse of its decay after each step, and the starts and sizes of the opening's parts."""
+def _meter(steps: int, step_s: float) -> tuple[np.ndarray, ...]:
+    """Each step's weight, the decay since the start, and the starts and sizes of the opening's parts."""
     opening = range(min(steps, math.ceil(0.25 / step_s)))
     sizes = np.array([len(opening[part::5]) for part in opening[:5]])
-    return np.exp(np.arange(1, steps + 1) * (step_s / _FAST_S)), sizes.cumsum() - sizes, sizes
+    decay = np.exp(np.arange(1, steps + 1) * (-step_s / _FAST_S))
+    return -math.expm1(-step_s / _FAST_S) / decay, decay, sizes.cumsum() - sizes, sizes
 
 
 def _band_powers(signal: np.ndarray, rate: int) -> dict[str, float]:
