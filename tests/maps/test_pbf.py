@@ -120,6 +120,22 @@ def test_a_rare_compression_is_read_through_osmium(tmp_path):
     assert Pack(tmp_path / "out").pairs() == ["amenity=cafe", "building=yes", "natural=wood"]
 
 
+@pytest.mark.parametrize("padding", [b"\r\n", bytes(512)])
+def test_padding_at_the_end_is_ignored(tmp_path, padding):
+    path = converted(town(tmp_path / "a.osm"), "add_metadata=false")
+    whole = as_we_read(path)
+    path.write_bytes(path.read_bytes() + padding)
+    assert as_we_read(path) == whole
+
+
+@pytest.mark.parametrize(("between", "cause"), [(b"", "osmium merge"), (bytes(512), "damaged")])
+def test_joined_extracts_are_refused(tmp_path, between, cause):
+    path = converted(town(tmp_path / "a.osm"), "add_metadata=false")
+    path.write_bytes(between.join([path.read_bytes()] * 2))
+    with pytest.raises(InputError, match=cause):
+        build_pack(path, tmp_path / "out")
+
+
 @pytest.mark.slow
 def test_any_damaged_byte_gives_a_pack_or_a_message(tmp_path):
     path = converted(town(tmp_path / "a.osm"), "pbf_compression=none,add_metadata=false")

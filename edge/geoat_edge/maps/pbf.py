@@ -172,14 +172,20 @@ def _find_blobs(path: Path) -> Iterator[tuple[int, int]]:
     """The offset and size of each block of objects."""
     end = path.stat().st_size
     with path.open("rb") as file:
-        while prefix := file.read(4):
-            _require(0 < (size := int.from_bytes(prefix, "big")) <= _MAX_HEADER_BYTES, "a header is damaged")
+        while (size := int.from_bytes(prefix := file.read(4), "big")) and len(prefix) == 4:
+            is_first = file.tell() == 4
+            _require(size <= _MAX_HEADER_BYTES, "a header is damaged")
             header = _parse("Header", file.read(size))
             _require(0 < header.size <= min(_MAX_BLOCK_BYTES, end - file.tell()), "it is cut short")
-            _require(header.kind in (b"OSMHeader", b"OSMData"), "a block is of an unknown kind")
-            if header.kind == b"OSMData":
+            if not is_first:
+                # The first one's bounds would drop the other's features.
+                _require(header.kind != b"OSMHeader", "another is joined to it; use `osmium merge`")
+                _require(header.kind == b"OSMData", "a block is of an unknown kind")
                 yield file.tell(), header.size
             file.seek(header.size, 1)
+        # Padding is harmless, but zeros amid the data are a download that was never finished.
+        while padding := file.read(_MAX_BLOCK_BYTES):
+            _require(not padding.strip(b"\0"), "a header is damaged")
 
 
 def _dense_nodes(block: Any, dense: Any) -> Nodes:
