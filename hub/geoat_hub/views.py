@@ -116,14 +116,16 @@ def select_all(hub: Hub, query: Query, as_view: bool) -> tuple[Selection, list[s
 
 
 def period(hub: Hub, selection: Selection) -> View:
-    _check_begun(selection)
     with hub.store.reading() as reader:
+        _check_begun(reader, selection)
         return period_view(reader, selection) | {"calibrations": calibrations(reader, selection)}
 
 
-def _check_begun(selection: Selection) -> None:
-    """Or all of it would be an outage."""
-    if selection.first >= time.time():
+def _check_begun(reader: Reader, selection: Selection) -> None:
+    """Or all of it would be an outage. If it has records, a clock is wrong, and they are still shown."""
+    if selection.first < time.time():
+        return
+    if not one(reader.db, f"SELECT count(*) FROM {selection.windows(reader)}"):
         raise UsageError("that period has not begun yet")
 
 
@@ -141,9 +143,9 @@ def alert_list(hub: Hub, selection: Selection, query: Query, most: int) -> list[
 
 
 def report(hub: Hub, selection: Selection, title: str, limit_s: float | None, warnings: Sequence[str]) -> str:
-    _check_begun(selection)
     names, pack = nodes.display_names(hub), hub.streets()
     with hub.store.reading(limit_s) as reader:
+        _check_begun(reader, selection)
         return report_page(reader, selection, title, names, pack, calibrations(reader, selection), warnings)
 
 

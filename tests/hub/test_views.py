@@ -58,3 +58,11 @@ def test_the_future_is_no_outage(tmp_path):
     with pytest.raises(UsageError, match="has not begun"):
         views.report(hub, selection, "Report", None, [])
     assert views.alert_list(hub, selection, query, 10) == []
+
+
+def test_records_ahead_of_the_hubs_clock_are_still_shown(tmp_path):
+    hub, later = open_hub(tmp_path), MIDNIGHT + 72 * HOUR
+    feed(hub, record(0, "pole", start=later))
+    assert view(hub, later, later + HOUR)["first"] == later.timestamp()
+    selection, warnings = views.select_all(hub, views.Query(), as_view=True)
+    assert "Report" in views.report(hub, selection, "Report", None, warnings)
