@@ -31,10 +31,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="as for geoat-train fit")
     parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--cache-dir", type=Path)
     options = parser.parse_args()
+    where = {"cache_dir": options.cache_dir} if options.cache_dir else {}
     data, maps = load_dataset(options.data), {}
     encoders = {
-        name: Encoders(data.clips, TrainingSettings(frozen=True, accelerator="cpu", mixed_precision=flag), {})
+        name: Encoders(
+            data.clips, TrainingSettings(**where, frozen=True, accelerator="cpu", mixed_precision=flag), {}
+        )
         for name, flag in PRECISIONS.items()
     }
     with tempfile.TemporaryDirectory() as work:
