@@ -129,6 +129,13 @@ def test_damage_in_a_flac_without_a_length_shifts_no_time(tmp_path, filler):
     assert any(map(damage_in, excerpts)) and excerpts[-1].offset_s == 50
 
 
+def test_damage_in_a_tta_is_not_heard_as_noise(tmp_path):
+    overwrite(path := write_media(tmp_path / "a.tta", sweep(30), codec="tta"), 0.4, 0.1, b"\0")
+    excerpts = list(read_excerpts(describe(path)))
+    assert [bool(damage_in(each)) for each in excerpts] == [False, True, False]
+    assert max(np.abs(each.samples).max() for each in excerpts) < 1.01 * np.abs(sweep(30)).max()
+
+
 CODECS = {"m4a": "aac", "wv": "wavpack", "tta": "tta", "alac.caf": "alac", "flv": "aac"}
 
 

@@ -63,7 +63,7 @@ class Decoder:
         for stream in self._container.streams:
             if stream.index != self._stream.index:
                 stream.discard = av.stream.Discard.all
-        if self._format == "flac":
+        if self._format in ("flac", "tta"):
             self._stream.codec_context.options = {"err_detect": "crccheck+explode"}
         self.may_stop_early = self._format.startswith(_STOP_AT_A_JOIN)
         self.reached = 0
