@@ -30,7 +30,17 @@ from geoat_edge.model.known_inputs import extreme_sounds, known_inputs
 from geoat_edge.model.logmel import LogMel
 from geoat_edge.model.quantise import Feed, to_fp16
 from geoat_export.adapted import MOST_CLIPS, write_adapted
-from geoat_export.comparison import PYTORCH, EagerBackend, Inputs, Result, compare, cpu_ms, objection
+from geoat_export.comparison import (
+    PYTORCH,
+    EagerBackend,
+    Inputs,
+    Result,
+    compare,
+    cpu_ms,
+    mark_for,
+    objection,
+    stored_maps,
+)
 from geoat_export.destination import bundle_destination
 from geoat_export.graph import write_fp32
 from geoat_export.lowering import write_int8, write_with_gpu_rounding
@@ -58,7 +68,10 @@ def export_bundle(run_folder: Path, maps: Sequence[Path], settings: BundleSettin
             clips = validation_clips(run, settings.clips, settings.audio_dir)
             table = full_pair_table(run, maps, settings.cache_dir)
             graphs = _Graphs(run, table, clips, folder)
-            report = {"clips": len(clips), "graphs": graphs.keep_the_accurate(settings.precisions)}
+            whole = len(clips) == len(run.clips("validation"))
+            trained = stored_maps(run.metrics.get("validation")) if whole else None
+            results = graphs.keep_the_accurate(settings.precisions, trained)
+            report = {"clips": len(clips), "run": trained, "graphs": results}
             finish_bundle(folder, _description(run, settings, report), table, graphs.answer)
     return open_bundle(settings.out)
 
@@ -66,7 +79,6 @@ def export_bundle(run_folder: Path, maps: Sequence[Path], settings: BundleSettin
 class _Graphs:
     def __init__(self, run: Run, table: PairTable, clips: list[Clip], folder: Path) -> None:
         self._config, self._table, self._clips, self._folder = run.config, table, clips, folder
-        self._trained = run.metrics.get("validation") if len(clips) == len(run.clips("validation")) else None
         self._model = run.model()
         self._eager = EagerBackend(self._model)
         self._logmel = LogMel(run.config.front_end, run.config.bandwidth_hz)
@@ -79,16 +91,17 @@ class _Graphs:
         if not np.isfinite(self.answer.logits).all():
             raise GeoatError(f"the model in {run.folder} gives scores that are not finite; train it again")
 
-    def keep_the_accurate(self, wanted: Sequence[Precision]) -> dict[str, Result]:
+    def keep_the_accurate(self, wanted: Sequence[Precision], trained: Result | None) -> dict[str, Result]:
         """Leaves in the folder each wanted graph that passes, and the FP32 one in place of any other."""
         precisions = [precision for precision in reversed(PRECISIONS) if precision in ("fp32", *wanted)]
         backends = {precision: self._write(precision) for precision in precisions}
         log.info("comparing the graphs with PyTorch on %d validation clips", len(self._clips))
         targets = targets_of(self._clips, self._config.labels)
         named: dict[str, Backend] = {PYTORCH: self._eager, **backends}  # type: ignore[dict-item]
-        results = compare(named, self._clips, self._inputs, targets, self._trained)
+        results = compare(named, self._clips, self._inputs, targets, trained)
+        marks = {name: mark_for(results[name], trained, results["fp32"]) for name in backends}
         objections = {
-            precision: objection(backend, results[precision], results[PYTORCH], self.answer, self._extremes)
+            precision: objection(backend, results[precision], marks[precision], self.answer, self._extremes)
             for precision, backend in backends.items()
         }
         if objections["fp32"]:

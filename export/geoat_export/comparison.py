@@ -78,13 +78,23 @@ def compare(
     if "fp16" in sample and "fp16" not in whole and not _is_harmless(sample["fp16"], sample[PYTORCH]):
         results["fp16"] |= maps_of("fp16")
 
-    if trained and all(_loss(results[name], trained) <= MOST_MAP_LOSS for name in backends.keys() & _LOWERED):
-        results[PYTORCH] |= {"clips": len(clips), **{metric: trained[metric] for metric in _METRICS}}
-    elif PYTORCH not in whole:  # the clips may have changed since, so no graph is dropped on a stored figure
-        maps = maps_of("fp32")
-        results["fp32"] |= maps
-        results[PYTORCH] |= maps
+    settled = trained and all(_reaches(results[name], trained) for name in backends.keys() & _LOWERED)
+    if not settled and "fp32" not in whole:
+        results["fp32"] |= maps_of("fp32")
     return results
+
+
+def mark_for(result: Result, trained: Result | None, fp32: Result) -> Result:
+    """The mAPs that a graph is judged by. The clips may have changed, so a stored figure drops no graph."""
+    return trained if trained and _reaches(result, trained) else fp32
+
+
+def stored_maps(summary: Result | None) -> Result | None:
+    return summary and {metric: summary[metric] for metric in _METRICS}
+
+
+def _reaches(result: Result, reference: Result) -> bool:
+    return _loss(result, reference) <= MOST_MAP_LOSS
 
 
 def _hear(
@@ -164,6 +174,8 @@ def as_table(report: dict[str, Any]) -> str:
         lines.append(f"{name:8}{figures}  {row['verdict']}")
     part = report.get("part", "validation")
     lines.append(f"On {report['clips']} {part} clips and one thread. A CPU only emulates fp16.")
+    if run := report.get("run"):
+        lines.append("The fit found {macro_map:.4f} macro and {micro_map:.4f} micro mAP there.".format(**run))
     return "\n".join(lines)
 
 
