@@ -1,13 +1,13 @@
 #!/bin/sh
 # Installs or upgrades the node from this checkout. Running it again keeps the config, model and outbox.
 #
-#     sudo systemd/install.sh [BUNDLE]
+#     sudo systemd/install.sh [BUNDLE | light]
 #
-# BUNDLE is a model folder to install. Without one, a node that has no model downloads the starter.
+# BUNDLE is a model folder to install. With neither, a node that has no model downloads the starter.
 set -eu
 
 [ "$(id -u)" = 0 ] || { echo "error: run this with sudo" >&2; exit 2; }
-[ $# = 0 ] || [ -f "$1/bundle.json" ] || { echo "error: $1 is not a model folder" >&2; exit 2; }
+[ $# = 0 ] || [ -f "$1/bundle.json" ] || [ "$1" = light ] || { echo "error: $1 is not a model folder" >&2; exit 2; }
 checkout=$(cd "$(dirname "$0")/.." && pwd)
 umask 022
 
@@ -32,12 +32,14 @@ exec setpriv --reuid geoat --regid geoat --init-groups env HOME=/var/lib/geoat X
 END
 chmod 755 /usr/local/sbin/geoat-service
 
-if [ $# -gt 0 ]; then
+if [ $# -gt 0 ] && [ -f "$1/bundle.json" ]; then
     copy=$(mktemp -d) # the service's user may not be able to read the original
     trap 'rm -rf "$copy"' EXIT
     cp -RL "$1/." "$copy"
     chown -R geoat "$copy"
     (cd / && /usr/local/sbin/geoat-service model install "$copy")
+elif [ $# -gt 0 ]; then
+    (cd / && /usr/local/sbin/geoat-service model install light)
 fi
 (cd / && /usr/local/sbin/geoat-service model info)
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from geoat_edge.model.bundle import open_bundle
+from geoat_edge.model.catalogue import BUILT_IN, open_model
 from geoat_edge.model.starter.cache import starter_bundle
 from tests.support.processes import edge, json_lines
 from tests.support.shared import REPOSITORY
@@ -56,11 +57,12 @@ def test_every_compiled_dependency_loads(arm):
     assert result.stdout == "aarch64\n", result.stderr
 
 
-def test_the_starter_passes_its_known_answer_test_and_tags_as_on_this_machine(arm):
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_a_built_in_model_passes_its_known_answer_test_and_tags_as_on_this_machine(arm, name):
     examples = REPOSITORY / "examples"
     replay = ["replay", examples / "street.flac", "--scores", "--start=2027-01-02T08:15:30Z"]
     replay += [f"--map={examples / 'town.osm'}", f"--track={examples / 'bus.gpx'}"]
-    replay += [f"--model={starter_bundle().folder}"]
+    replay += [f"--model={open_model(name).folder}"]
     there, here = json_lines(arm(*EDGE, *replay)), json_lines(edge(*replay))
     assert [record["tags"][0]["label"] for record in there] == ["Siren", "Bell", "Bird sounds"]
     for ours, theirs in zip(here, there, strict=True):

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from geoat_edge.model.catalogue import BUILT_IN, open_model
 from geoat_edge.model.cpu import load_cpu_backend
 from geoat_edge.model.starter.cache import encoder_weights, starter_bundle
 from geoat_edge.model.tagger import Tagger
@@ -16,9 +17,14 @@ def starter():
     return starter_bundle()
 
 
+@pytest.fixture(scope="session", params=BUILT_IN)
+def built_in(request):
+    return open_model(request.param)
+
+
 @pytest.fixture(scope="session")
-def tagger(starter):
-    return Tagger(starter, load_cpu_backend(starter))
+def tagger(built_in):
+    return Tagger(built_in, load_cpu_backend(built_in))
 
 
 @pytest.fixture(scope="session")

@@ -14,7 +14,7 @@ import soundfile
 from geoat_edge.core.errors import InputError, ServiceError
 from geoat_edge.model.backend import check_known_answer
 from geoat_edge.model.bundle import open_bundle
-from geoat_edge.model.cpu import CpuBackend
+from geoat_edge.model.cpu import CpuBackend, load_cpu_backend
 from geoat_edge.model.known_inputs import extreme_sounds
 from geoat_edge.model.logmel import LogMel
 from geoat_export.lowering import write_with_gpu_rounding
@@ -34,16 +34,19 @@ def beeps(hz, period_s):
 
 
 @pytest.fixture(scope="module")
-def exported(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("exported")
-    assert run_program("geoat-export", "starter", "--out", folder).returncode == 0
+def exported(built_in, tmp_path_factory):
+    folder, flags = tmp_path_factory.mktemp("exported"), ["--light"] * (built_in.manifest.name == "light")
+    assert run_program("geoat-export", "starter", *flags, "--out", folder).returncode == 0
     return open_bundle(folder)
 
 
 @pytest.mark.slow
-def test_a_fleet_gets_the_graph_of_a_first_use(exported, starter):
+def test_a_fleet_gets_the_graph_of_a_first_use(exported, built_in):
     assert exported.precisions == ["int8", "fp16"]
-    assert exported.manifest.files["int8.onnx"] == starter.manifest.files["int8.onnx"]
+    assert exported.manifest.files["encoder-int8.bin"] == built_in.manifest.files["encoder-int8.bin"]
+    answer, backends = exported.known_answer(), (load_cpu_backend(exported), load_cpu_backend(built_in))
+    for case in zip(answer.logmel, answer.context, strict=True):
+        np.testing.assert_array_equal(*(backend.logits(*case) for backend in backends))
 
 
 @pytest.mark.slow
@@ -65,13 +68,13 @@ def test_fp16_is_right_and_does_not_overflow(exported, tmp_path):
     platform.machine() != "x86_64" or not shutil.which("valgrind"), reason="needs valgrind on x86"
 )
 @pytest.mark.slow
-def test_int8_is_right_without_vnni(starter):
+def test_int8_is_right_without_vnni(built_in):
     """valgrind hides AVX-512 and VNNI. Loading a back end runs the known-answer test."""
     script = (
         "import pathlib, sys; from geoat_edge.model import bundle, cpu;"
         "print(cpu.load_cpu_backend(bundle.open_bundle(pathlib.Path(sys.argv[1]))).name)"
     )
-    command = ["valgrind", "-q", "--tool=none", sys.executable, "-c", script, starter.folder]
+    command = ["valgrind", "-q", "--tool=none", sys.executable, "-c", script, built_in.folder]
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.stdout == "cpu-int8\n", result.stderr
 
@@ -102,6 +105,20 @@ def test_added_classes_are_heard_and_leave_the_others_alone(starter, tmp_path):
         assert {label: after["scores"][label] for label in before["scores"]} == pytest.approx(
             before["scores"], abs=1e-3
         )
+
+
+@pytest.mark.slow
+def test_the_light_model_takes_added_classes_too(tmp_path):
+    soundfile.write(tmp_path / "example.wav", beeps(1000, 0.8), 16000)
+    soundfile.write(tmp_path / "later.wav", beeps(1100, 0.9), 16000)
+    (tmp_path / "classes.toml").write_text('["Gate 7"]\nexamples = ["example.wav"]')
+    own = ["--light", "--classes", tmp_path / "classes.toml", "--out", tmp_path / "own"]
+    assert run_program("geoat-export", "starter", *own).returncode == 0
+    records = json_lines(
+        edge("replay", tmp_path / "later.wav", EXAMPLE, "--scores", "--model", tmp_path / "own")
+    )
+    later, *others = (record["scores"]["Gate 7"] for record in records)
+    assert later > 2 * max(others) and records[0]["model"].startswith("light-")
 
 
 @pytest.mark.slow

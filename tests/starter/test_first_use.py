@@ -128,3 +128,18 @@ def test_without_the_hub_the_message_says_how_to_copy_a_bundle(hub):
     result = hub.replay()
     assert_one_line_error(result, "geoat-export starter --out DIR")
     assert "503" in result.stderr
+
+
+def test_the_light_model_needs_no_hub(hub, tmp_path):
+    hub.up = False
+    state = ["--state-dir", tmp_path / "state"]
+    assert edge("model", "install", "light", *state, env=hub.environment).returncode == 0
+    records = json_lines(edge("replay", EXAMPLE, *state, env=hub.environment))
+    assert [record["model"].partition("-")[0] for record in records] == ["light"] * 3
+    assert not list(hub.cache.glob("starter-*"))
+
+
+def test_a_misspelt_name_gets_the_right_ones():
+    assert_one_line_error(
+        edge("replay", EXAMPLE, "--model", "lite"), "the built-in models are starter and light"
+    )

@@ -11,24 +11,28 @@ from hypothesis import strategies as st
 from geoat_edge.core.errors import InputError
 from geoat_edge.core.labels import BUILT_IN_LABELS
 from geoat_edge.model.bundle import LOGMEL
-from geoat_edge.model.cpu import CpuBackend
+from geoat_edge.model.cpu import CpuBackend, load_cpu_backend
 from geoat_edge.model.logmel import LogMel
-from geoat_edge.model.starter.adapters import ADAPTERS, Adapters, span_features
+from geoat_edge.model.starter.adapters import Adapters, span_means
 from geoat_edge.model.starter.build import build_starter
 from geoat_edge.model.starter.encoder import early_stages
 from geoat_edge.model.starter.graph import Graph
-from geoat_edge.model.starter.head import ARRAYS, NOTES, Head, classify
+from geoat_edge.model.starter.head import Head, classify
 from geoat_edge.model.starter.hearing import BANDWIDTH_HZ, FRONT_END, HEARD_MELS, level_out
+from geoat_edge.model.starter.light.encoder import Light, token_means
 from geoat_edge.model.starter.weights import FOLDER
+from geoat_edge.model.tagger import Tagger
 from geoat_train.data.clips import UNSURE
 from geoat_train.starter.acoustics import LENGTH
 from geoat_train.starter.calibration import FALSE_TAG_SHARE, false_tag_limits, street_shifts
 from geoat_train.starter.fit import fit
 from geoat_train.starter.fit_head import Examples
+from geoat_train.starter.light_network import LightNetwork
 from geoat_train.starter.machines import machine_sounds
+from geoat_train.starter.muon import Muon
 from geoat_train.starter.network import features_of
 from geoat_train.starter.open_data import credits, fit_rows
-from geoat_train.starter.scenes import mixed_scenes, quiet_scenes, street_scenes
+from geoat_train.starter.scenes import mixed_scenes, odd_scenes, quiet_scenes, street_scenes
 from geoat_train.starter.scorer import Prompts, Scorer
 from geoat_train.starter.sounds import COLUMNS, RATE, read_sounds, targets
 from tests.support.shared import shared
@@ -85,6 +89,15 @@ def test_a_scene_is_repeatable_and_holds_its_labels(makers, number, kind):
     np.testing.assert_array_equal(scene.samples, makers[kind](number).samples)
 
 
+@pytest.mark.slow
+@given(st.integers(0, 10**6))
+def test_an_odd_scene_is_repeatable_and_claims_no_label(sets, number):
+    maker = odd_scenes(read_sounds(sets / "sounds.csv"), read_sounds(sets / "streets.csv", True))
+    scene = maker(number)
+    assert np.isfinite(scene.samples).all() and (scene.targets == UNSURE).all()
+    np.testing.assert_array_equal(scene.samples, maker(number).samples)
+
+
 def test_every_machine_makes_a_sound():
     assert all(np.isfinite(samples).all() and samples.std() > 0.01 for samples, *_ in machine_sounds(2))
 
@@ -126,7 +139,7 @@ def test_the_node_computes_what_was_fitted(weights, monkeypatch):
 
     graph = Graph()
     early = early_stages(graph, adapters.prune(weights), level_out(graph, LOGMEL)[0], HEARD_MELS)
-    logits = classify(graph, head, *span_features(graph, weights, adapters, LOGMEL))
+    logits = classify(graph, head, *adapters.span_features(graph, weights, LOGMEL))
     frames = LogMel(FRONT_END, BANDWIDTH_HZ)(SIREN, RATE)[None]
     model = graph.model({LOGMEL: list(frames.shape)}, {early: None, logits: None})
     tokens, computed = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {LOGMEL: frames})
@@ -153,6 +166,55 @@ def test_a_fit_becomes_a_bundle_that_hears_its_sounds(weights, sets, tmp_path, m
     assert lead["Siren"] > 0 > lead["Bell"]
 
 
+def test_the_node_computes_the_light_model_that_was_fitted():
+    torch.manual_seed(0)
+    network = LightNetwork(torch.float32).requires_grad_(False)
+    for parameter in network.parameters():
+        parameter += 0.02 * torch.randn_like(parameter)
+    graph = Graph()
+    outputs = Light.levelled(graph, LOGMEL)[0], network.as_encoder().span_features(graph, {}, LOGMEL)[0]
+    frames = LogMel(Light.front_end, Light.bandwidth_hz)(SIREN + BELL, RATE)[None]
+    model = graph.model({LOGMEL: list(frames.shape)}, dict.fromkeys(outputs))
+    levelled, computed = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {LOGMEL: frames})
+    np.testing.assert_allclose(computed, network(torch.tensor(levelled[None]))[0][0], atol=1e-4)
+
+
+@pytest.mark.parametrize("shape", [(12, 40), (40, 12)])
+def test_our_muon_steps_as_pytorchs(shape):
+    torch.manual_seed(0)
+    ours, theirs = (torch.ones(shape, requires_grad=True) for _ in range(2))
+    optimisers = (
+        Muon([ours], 0.1, 0.2, torch.bfloat16),
+        torch.optim.Muon([theirs], 0.1, 0.2, adjust_lr_fn="match_rms_adamw"),
+    )
+    for _ in range(3):
+        ours.grad = theirs.grad = torch.randn(shape)
+        for optimiser in optimisers:
+            optimiser.step()
+    torch.testing.assert_close(ours, theirs)
+
+
+def test_both_models_spans_cover_the_same_times():
+    starters = span_means().reshape(-1, 4, 2, 8).sum(axis=2).reshape(-1, 32)
+    np.testing.assert_allclose(token_means().reshape(-1, 3, 32).sum(axis=1), starters)
+
+
+@pytest.mark.slow
+def test_a_light_fit_becomes_a_bundle_that_hears_its_sounds(sets, tmp_path, monkeypatch):
+    shipped = Head.load().arrays
+    monkeypatch.setattr(Prompts, "encode", lambda: Prompts(shipped["prompts"], shipped["members"]))
+    monkeypatch.setattr("geoat_train.starter.fit_light._EPOCHS", 3)
+    monkeypatch.setattr("geoat_train.starter.fit_light._AT_ONCE", 12)
+    monkeypatch.setattr("geoat_train.starter.fit_head._BATCH", 16)
+    fit(tmp_path, [sets / "sounds.csv"], None, None, True, 24, tmp_path / "cache", light=True)
+    bundle = build_starter({}, Light.load(tmp_path), Head.load(tmp_path), tmp_path / "bundle", ["int8"])
+    tagger = Tagger(bundle, load_cpu_backend(bundle))
+    lead = dict(
+        zip(bundle.manifest.labels, tagger.scores(SIREN, RATE) - tagger.scores(BELL, RATE), strict=True)
+    )
+    assert lead["Siren"] > 0 > lead["Bell"]
+
+
 def test_only_open_fit_clips_are_used_and_their_recordists_credited():
     sounds, streets = fit_rows(shared("streets").parent)
     assert {(row["split"], row["open"]) for row in sounds} == {("fit", "yes")}
@@ -160,6 +222,5 @@ def test_only_open_fit_clips_are_used_and_their_recordists_credited():
     assert credits(sounds, streets) == (FOLDER / "credits.tsv").read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize("name", [ADAPTERS, ARRAYS, NOTES])
-def test_the_shipped_files_are_small(name):
-    assert (FOLDER / name).stat().st_size < 5_000_000
+def test_the_shipped_files_are_small():
+    assert max(path.stat().st_size for path in FOLDER.rglob("*")) < 5_000_000

@@ -1,4 +1,4 @@
-"""What the starter says of real and made-up sound."""
+"""What the built-in models say of real and made-up sound."""
 
 import csv
 
@@ -58,27 +58,32 @@ def labels(record):
 
 
 @pytest.fixture
-def tags(starter):
+def tags(built_in):
     return lambda scores: {
-        label for label, score in scores.items() if score >= starter.manifest.thresholds[label]
+        label for label, score in scores.items() if score >= built_in.manifest.thresholds[label]
     }
 
 
-def test_it_has_the_papers_classes_and_the_streets(starter):
-    assert starter.manifest.labels == list(BUILT_IN_LABELS)
+@pytest.fixture
+def replay(built_in):
+    return lambda *arguments: json_lines(edge("replay", *arguments, "--model", built_in.manifest.name))
+
+
+def test_it_has_the_papers_classes_and_the_streets(built_in):
+    assert built_in.manifest.labels == list(BUILT_IN_LABELS)
 
 
 @pytest.mark.slow
-def test_the_example_is_a_siren_a_bell_and_birds():
-    assert [labels(record)[0] for record in json_lines(edge("replay", EXAMPLE))] == [
+def test_the_example_is_a_siren_a_bell_and_birds(replay):
+    assert [labels(record)[0] for record in replay(EXAMPLE)] == [
         "Siren",
         "Bell",
         "Bird sounds",
     ]
 
 
-def test_the_papers_example_is_waves():
-    assert labels(json_lines(edge("replay", shared("paper/example/example.wav")))[0])[0] == "Waves"
+def test_the_papers_example_is_waves(replay):
+    assert labels(replay(shared("paper/example/example.wav"))[0])[0] == "Waves"
 
 
 @pytest.mark.parametrize("name", NOT_EVENTS)
@@ -127,11 +132,11 @@ def test_a_vehicle_is_also_road_traffic(score):
 
 
 @pytest.mark.slow
-def test_passing_cars_in_another_city_are_road_traffic():
+def test_passing_cars_in_another_city_are_road_traffic(replay):
     with shared("streets/clips.tsv").open(encoding="utf-8") as table:
         rows = [row for row in csv.DictReader(table, delimiter="\t") if row["set"] == "urbansas"]
     cars = [shared("streets") / row["file"] for row in rows if "car" in row["labels"]]
-    records = json_lines(edge("replay", *cars, "--jobs", 1))
+    records = replay(*cars, "--jobs", 1)
     assert sum("Road traffic" in labels(record) for record in records) >= 0.85 * len(cars)
 
 
@@ -159,14 +164,14 @@ def test_the_gain_barely_matters(gain, score):
 
 
 @pytest.mark.slow
-def test_the_place_settles_a_rail_sound_but_not_a_siren(tmp_path):
+def test_the_place_settles_a_rail_sound_but_not_a_siren(replay, tmp_path):
     tram, train = (read_clip(min(shared("sounds/clips").glob(f"{name}-*"))) for name in ("tram", "train"))
     rail = sum(np.resize(samples / samples.std(), 10 * rate) for samples, rate in (tram, train))
     soundfile.write(tmp_path / "rail.wav", 0.02 * rail, tram[1])
-    tram_scores = []
+    tram_odds = []
     for extract, position in (HELSINKI, RURAL_BAYREUTH):
         place = ["--map", shared(f"fixtures/osm/{extract}.osm.pbf"), "--position", position]
-        rail, siren, *_ = json_lines(edge("replay", tmp_path / "rail.wav", EXAMPLE, "--scores", *place))
+        rail, siren, *_ = replay(tmp_path / "rail.wav", EXAMPLE, "--scores", *place)
         assert rail["context"] == "fresh" and labels(siren)[0] == "Siren"
-        tram_scores.append(rail["scores"]["Tram"])
-    assert tram_scores[0] > 1.2 * tram_scores[1]
+        tram_odds.append(rail["scores"]["Tram"] / (1 - rail["scores"]["Tram"]))
+    assert tram_odds[0] > 3 * tram_odds[1]

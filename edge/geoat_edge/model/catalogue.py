@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import platformdirs
 
+from geoat_edge.core.errors import InputError
 from geoat_edge.core.settings import expanded
 
 if TYPE_CHECKING:
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 # Each name, and the function that gives its bundle, building it on first use.
 BUILT_IN = {
     "starter": "geoat_edge.model.starter.cache:starter_bundle",
+    "light": "geoat_edge.model.starter.cache:light_bundle",
 }
 DEFAULT = "starter"
 METAVAR = "|".join(["DIR", *BUILT_IN])
@@ -36,4 +38,9 @@ def built_bundles() -> list[Path]:
 def open_model(choice: ModelChoice) -> "Bundle":
     from geoat_edge.model.bundle import open_bundle
 
+    if isinstance(choice, Path) and len(choice.parts) == 1 and not choice.exists():
+        names = " and ".join(BUILT_IN)
+        raise InputError(
+            f"cannot open the model {choice}: it does not exist; the built-in models are {names}"
+        )
     return open_bundle(choice) if isinstance(choice, Path) else pkgutil.resolve_name(BUILT_IN[choice])()

@@ -20,22 +20,22 @@ def starter(
             help="Sounds to add: one name a line, or a .toml file with descriptions and example clips.",
         ),
     ] = None,
+    light: Annotated[bool, typer.Option("--light", help="Write the light model, for small boards.")] = False,
 ) -> None:
     """Write the starter model as a bundle for CPUs and GPUs, to copy to nodes."""
-    from geoat_edge.model.starter.adapters import Adapters
-    from geoat_edge.model.starter.build import build_starter
+    from geoat_edge.model.starter.build import build_starter, shipped
     from geoat_edge.model.starter.cache import encoder_weights
-    from geoat_edge.model.starter.head import Head
     from geoat_export.destination import bundle_destination
     from geoat_train.starter.classes import read_classes
 
     added = read_classes(classes) if classes else {}
     with bundle_destination(out) as folder:
-        weights, adapters, head = encoder_weights(), Adapters.load(), Head.load()
+        encoder, head = shipped("light" if light else "starter")
+        weights = {} if light else encoder_weights()
         if added:
             with needing_the_export_extra():
                 from geoat_train.starter.adding import with_classes
 
-            head = with_classes(weights, adapters, head, added)
-        bundle = build_starter(weights, adapters, head, folder, ("int8", "fp16"))
+            head = with_classes(weights, encoder, head, added)
+        bundle = build_starter(weights, encoder, head, folder, ("int8", "fp16"))
     log.info("wrote %s, with %d classes, to %s", bundle.id, len(head.thresholds), out)

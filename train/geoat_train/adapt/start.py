@@ -23,7 +23,6 @@ from geoat_edge.model.starter.adapters import (
     DETAIL_WIDTH,
     MEANING_WIDTH,
     Adapters,
-    span_features,
     span_means,
 )
 from geoat_edge.model.starter.cache import encoder_weights
@@ -70,7 +69,7 @@ class Start:
 
     def nodes(self, graph: Graph) -> tuple[str, str]:
         """The spans' features and the starter's logits. The graph also gains LEAD and SILENCE."""
-        features, level = span_features(graph, encoder_weights(), self.adapters, LOGMEL)
+        features, level = self.adapters.span_features(graph, encoder_weights(), LOGMEL)
         return features, classify(graph, self.head, features, level)
 
     def hear(self, clips: Sequence[Clip], labels: int, cache_dir: Path | None = None) -> Hearing:

@@ -10,13 +10,13 @@ import soxr
 from geoat_edge.audio.flags import input_flags
 from geoat_edge.audio.sound_files import read_clip
 from geoat_edge.core.errors import InputError
-from geoat_edge.model.bundle import LOGMEL
-from geoat_edge.model.starter.adapters import MEANING_WIDTH, Adapters, span_features
+from geoat_edge.model.starter.adapters import MEANING_WIDTH
+from geoat_edge.model.starter.build import Encoder
 from geoat_edge.model.starter.head import Head
 from geoat_edge.model.starter.weights import Weights
 from geoat_train.starter.calibration import THRESHOLD
 from geoat_train.starter.classes import OwnClass
-from geoat_train.starter.listening import listener
+from geoat_train.starter.listening import feature_listener
 from geoat_train.starter.sounds import RATE
 from geoat_train.starter.text import TextEncoder, unit
 
@@ -31,17 +31,19 @@ _UNRELATED = 0.2
 log = logging.getLogger(__name__)
 
 
-def with_classes(weights: Weights, adapters: Adapters, head: Head, classes: Mapping[str, OwnClass]) -> Head:
+def with_classes(weights: Weights, encoder: Encoder, head: Head, classes: Mapping[str, OwnClass]) -> Head:
     sounds = {name: list(map(_read_example, own.examples)) for name, own in classes.items() if own.examples}
     encode = TextEncoder()
     described = (own.descriptions or [name.lower().replace("_", " ")] for name, own in classes.items())
     texts = unit(np.stack([encode(descriptions).mean(axis=0) for descriptions in described]))
     vectors = texts.copy()
     if sounds:
-        listen = listener(lambda graph, _: span_features(graph, weights, adapters, LOGMEL)[:1])
+        listen = feature_listener(weights, encoder)
         for row, name in enumerate(classes):
             if name in sounds:
-                whole_windows = np.stack([listen(samples)[0][0, :MEANING_WIDTH] for samples in sounds[name]])
+                whole_windows = np.stack(
+                    [listen(samples)["features"][0, :MEANING_WIDTH] for samples in sounds[name]]
+                )
                 shown = whole_windows.mean(axis=0) - head.arrays["typical"]
                 if not classes[name].descriptions and texts[row] @ unit(shown) < _UNRELATED:
                     log.info("%s: going by its examples alone, since its name does not describe them", name)

@@ -8,9 +8,11 @@ import typer
 from geoat_edge.core.program import new_app, run_app
 from geoat_edge.model.starter.adapters import Adapters
 from geoat_edge.model.starter.cache import encoder_weights
+from geoat_edge.model.starter.light.encoder import Light
 from geoat_train.settings import CacheSettings
 from geoat_train.starter.fit_adapters import fit_adapters
 from geoat_train.starter.fit_head import fit_head
+from geoat_train.starter.fit_light import fit_light
 from geoat_train.starter.material import SCENES, Material
 from geoat_train.starter.sounds import read_sounds
 
@@ -19,7 +21,7 @@ CACHE = CacheSettings().cache_dir / "scenes"
 
 def fit(
     out: Annotated[
-        Path, typer.Argument(metavar="OUT", help="Folder for head.npz, head.json and adapters.npz.")
+        Path, typer.Argument(metavar="OUT", help="Folder for the head and its encoder's parameters.")
     ],
     sounds: Annotated[list[Path], typer.Option(metavar="CSV", help="Single sounds, to mix into scenes.")],
     floors: Annotated[
@@ -29,15 +31,23 @@ def fit(
         list[Path] | None,
         typer.Option(metavar="CSV", help="Labelled street recordings. The adapters never meet these."),
     ] = None,
-    new_adapters: Annotated[bool, typer.Option("--new-adapters", help="Fit the adapters again too.")] = False,
+    new_adapters: Annotated[
+        bool, typer.Option("--new-adapters", help="Fit the encoder's own parameters again too.")
+    ] = False,
     scenes: Annotated[int, typer.Option(min=24, help="How many scenes of each kind to mix.")] = SCENES,
     cache: Annotated[Path, typer.Option(metavar="DIR", help="Keeps encoded scenes; safe to delete.")] = CACHE,
+    light: Annotated[bool, typer.Option("--light", help="Fit the light model, not the starter.")] = False,
 ) -> None:
     """Fit the starter on labelled sets in the trainer's CSV. Each of the three kinds can be repeated."""
     out.mkdir(parents=True, exist_ok=True)
     material = read_material(sounds, floors or [], streets or [], cache, scenes)
-    (fit_adapters(material) if new_adapters else Adapters.load()).save(out)
-    mixed, recorded = material.examples(Adapters.load(out))
+    if light:
+        (
+            fit_light(material.lessons(Adapters.load()), material.prompts) if new_adapters else Light.load()
+        ).save(out)
+    else:
+        (fit_adapters(material) if new_adapters else Adapters.load()).save(out)
+    mixed, recorded = material.examples(Light.load(out) if light else Adapters.load(out))
     fit_head(mixed, recorded, material.prompts, material.fitted).save(out)
 
 

@@ -29,8 +29,8 @@ def fit_adapters(material: Material) -> Adapters:
     weights, maker = material.weights, mixed_scenes(material.sounds, material.floors)
     cuts = choose_cuts(weights, [maker(n).samples for n in range(min(material.scenes, _SCENES_FOR_CUTS))])
     cut = Adapters({f"cuts.{name}": array for name, array in cuts.items()})
-    alone, mixed = hear_alone(weights, material.sounds), material.mixed(cut)
-    clear, faint = (_fit(material, cut, heard, alone) for heard in (material.quiet(cut), mixed))
+    alone, mixed = hear_alone(weights, material.sounds), material.heard(cut, "mixed")
+    clear, faint = (_fit(material, cut, heard, alone) for heard in (material.heard(cut, "quiet"), mixed))
     arrays = cut.arrays | averaged(faint, clear, _FAINT_SHARE)
     return Adapters(arrays | _details(adapted(weights, Adapters(arrays)), mixed))
 
@@ -62,8 +62,8 @@ def _fit(material: Material, cut: Adapters, heard: Heard, alone: np.ndarray) -> 
     for step in counting(range(steps), "Fitting the adapters"):
         batch = order[step * AT_ONCE : (step + 1) * AT_ONCE].tolist()
         if new := [scene for scene in batch if scene not in anchors]:
-            anchors.update(zip(new, unfitted(torch.tensor(heard.tokens[new]))[0], strict=True))
-        spans = network(torch.tensor(heard.tokens[batch]))[0]
+            anchors.update(zip(new, unfitted(torch.tensor(heard.arrays["tokens"][new]))[0], strict=True))
+        spans = network(torch.tensor(heard.arrays["tokens"][batch]))[0]
         loss = _OFFSET_PENALTY * scorer.offsets.square().sum()
         for logits in scorer(spans, prompts.matches(spans)):
             loss += errors(logits, targets[batch], counted).sum() / AT_ONCE
@@ -82,7 +82,7 @@ def _fit(material: Material, cut: Adapters, heard: Heard, alone: np.ndarray) -> 
 @torch.no_grad()
 def _details(network: Network, heard: Heard) -> Weights:
     """The main directions in which spans' mean tokens vary, scaled to a length of about 1."""
-    batches = torch.tensor(heard.tokens[:_SCENES_FOR_DETAILS]).split(AT_ONCE)
+    batches = torch.tensor(heard.arrays["tokens"][:_SCENES_FOR_DETAILS]).split(AT_ONCE)
     means = torch.cat([network(batch)[1] for batch in batches]).flatten(0, 1).float()
     centre, spread = means.mean(0), means.std(0)
     variances, directions = torch.linalg.eigh(((means - centre) / spread).T.cov())

@@ -84,6 +84,11 @@ class Mixer:
             scene.samples = np.pad(sound.samples, (0, LENGTH - len(sound.samples)))
         return replace(scene, sounds=[index], site="")
 
+    def any_sound(self, rng: Generator) -> Sound:
+        """Sounds outside the classes are the most varied, so they are drawn more often."""
+        outside = "" in self._sites and rng.random() < _OTHER_SOUND_SHARE
+        return self.sounds[self._pick("" if outside else rng.choice(list(self._sites)), rng)]
+
     def _draw(self, rng: Generator, shares: Sequence[float], favoured: frozenset[str]) -> list[int]:
         odds = np.array([3.0 if label in favoured else 1.0 for label in self._labels])
         count = min(rng.choice(len(shares), p=shares), len(odds))
@@ -133,6 +138,33 @@ def mixed_scenes(sounds: Sequence[Sound], floors: Sequence[Sound]) -> SceneMaker
         return recorded(floor if kind < 0.56 else mixer.over(floor, rng), rng)
 
     return scene
+
+
+def odd_scenes(sounds: Sequence[Sound], floors: Sequence[Sound]) -> SceneMaker:
+    """Sounds far from their pitch, or backwards. Unlabelled, they show a pupil more of its teacher."""
+    mixer = Mixer(sounds)
+
+    def scene(number: int) -> Scene:
+        rng = np.random.default_rng([3, number])
+        under = (
+            as_floor(floors[int(rng.integers(len(floors)))], rng).samples if floors and number % 2 else None
+        )
+        samples = (acoustics.steady_noise(rng) if under is None else under) * gain(rng.uniform(-50, -10))
+        for _ in range(rng.integers(1, 4)):
+            sound = acoustics.at_speed(mixer.any_sound(rng).samples, rng.normal(0, 0.4))
+            track = _placed(sound[:: rng.choice([1, 1, -1])], rng)
+            track = acoustics.at_a_distance(track, rng, far=rng.random() < 0.3)
+            samples += track * (gain(rng.uniform(-7, 7)) / acoustics.loudest_rms(track))
+        return recorded(Scene(samples, unsure=frozenset(COLUMNS)), rng)
+
+    return scene
+
+
+def thump_scene(number: int) -> Scene:
+    """Nothing but a microphone that is powered up."""
+    rng = np.random.default_rng([4, number])
+    thump = acoustics.thump(rng) * gain(rng.uniform(10, 90)) * rng.choice([-1, 1])
+    return Scene((acoustics.unit_rms(acoustics.steady_noise(rng) + thump) * gain(-30)).astype(np.float32))
 
 
 def street_scenes(sounds: Sequence[Sound], streets: Sequence[Sound]) -> SceneMaker:

@@ -5,12 +5,13 @@ The adapters know no classes and no city. Any number of heads can share them.
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 
 from geoat_edge.model.starter.encoder import STRIPS, WIDTH, early_stages, gelu, last_stage, project
 from geoat_edge.model.starter.graph import Graph
-from geoat_edge.model.starter.hearing import HEARD_MELS, level_out
+from geoat_edge.model.starter.hearing import BANDWIDTH_HZ, FRONT_END, HEARD_MELS, level_out
 from geoat_edge.model.starter.pruning import pruned
 from geoat_edge.model.starter.weights import FOLDER, Weights, load_arrays, save_arrays, under
 
@@ -21,6 +22,11 @@ MEANING_WIDTH, DETAIL_WIDTH = 512, 256
 
 @dataclass(frozen=True)
 class Adapters:
+    name: ClassVar = "starter"
+    folder: ClassVar = FOLDER
+    front_end: ClassVar = FRONT_END
+    bandwidth_hz: ClassVar = BANDWIDTH_HZ
+
     arrays: Weights
 
     @classmethod
@@ -42,6 +48,22 @@ class Adapters:
             weights[f"{name}.weight"] = weights[f"{name}.weight"] + update.astype(np.float32)
         return weights
 
+    def span_features(self, graph: Graph, weights: Weights, logmel: str) -> tuple[str, str]:
+        """The features of each span, the first being the whole window; and the window's level in decibels."""
+        weights, own = self.adapt(weights), self.arrays
+        with graph.shared():
+            frames, level = level_out(graph, logmel)
+            early = early_stages(graph, weights, frames, HEARD_MELS)
+            late = last_stage(graph, weights, early)
+            with graph.full_precision():
+                early = graph.op("LayerNormalization", early, np.ones(WIDTH), np.zeros(WIDTH))
+                late, early = (graph.op("MatMul", span_means(), tokens) for tokens in (late, early))
+                both = graph.op("Concat", late, early, axis=1)
+                hidden = gelu(graph, graph.op("MatMul", both, own["mixer.in"].T))
+                mixed = graph.op("Add", late, graph.op("MatMul", hidden, own["mixer.out"].T))
+                details = graph.linear(both, own["details.weight"], own["details.bias"])
+                return graph.op("Concat", project(graph, weights, mixed), details, axis=1), level
+
 
 def span_means() -> np.ndarray:
     """Averages of the 64 tokens: all, each 2.5 s, each 1.25 s, and each half of the spectrum for 2.5 s."""
@@ -49,20 +71,3 @@ def span_means() -> np.ndarray:
     return np.vstack(
         [tokens.mean(axes).reshape(-1, 64) for axes in ((0, 1, 2, 3), (1, 2, 3), (1, 3), (2, 3))]
     )
-
-
-def span_features(graph: Graph, weights: Weights, adapters: Adapters, logmel: str) -> tuple[str, str]:
-    """The features of each span, the first being the whole window; and the window's level in decibels."""
-    weights, own = adapters.adapt(weights), adapters.arrays
-    with graph.shared():
-        frames, level = level_out(graph, logmel)
-        early = early_stages(graph, weights, frames, HEARD_MELS)
-        late = last_stage(graph, weights, early)
-        with graph.full_precision():
-            early = graph.op("LayerNormalization", early, np.ones(WIDTH), np.zeros(WIDTH))
-            late, early = (graph.op("MatMul", span_means(), tokens) for tokens in (late, early))
-            both = graph.op("Concat", late, early, axis=1)
-            hidden = gelu(graph, graph.op("MatMul", both, own["mixer.in"].T))
-            mixed = graph.op("Add", late, graph.op("MatMul", hidden, own["mixer.out"].T))
-            details = graph.linear(both, own["details.weight"], own["details.bias"])
-            return graph.op("Concat", project(graph, weights, mixed), details, axis=1), level

@@ -1,4 +1,4 @@
-"""Making the starter's bundle from CLAP's weights, our adapters and head, and the place prior."""
+"""Making a built-in model's bundle from CLAP's weights, our own parameters and the place prior."""
 
 from collections.abc import Collection
 from pathlib import Path
@@ -23,31 +23,36 @@ from geoat_edge.model.cpu import CpuBackend
 from geoat_edge.model.known_inputs import extreme_sounds, known_inputs
 from geoat_edge.model.logmel import LogMel
 from geoat_edge.model.quantise import to_fp16, to_int8
-from geoat_edge.model.starter.adapters import Adapters, span_features
+from geoat_edge.model.starter.adapters import Adapters
 from geoat_edge.model.starter.graph import Graph
 from geoat_edge.model.starter.head import Head, classify
-from geoat_edge.model.starter.hearing import BANDWIDTH_HZ, FRONT_END
+from geoat_edge.model.starter.light.encoder import Light
 from geoat_edge.model.starter.prior import prior_table
 from geoat_edge.model.starter.weights import REPOSITORY, REVISION, Weights, read_weights
 
+Encoder = Adapters | Light
+
 
 def build_starter(
-    weights: Weights, adapters: Adapters, head: Head, folder: Path, precisions: Collection[str]
+    weights: Weights, encoder: Encoder, head: Head, folder: Path, precisions: Collection[str]
 ) -> Bundle:
     labels = list(head.thresholds)
     table = prior_table(labels)
     description = Description(
-        name="starter",
+        name=encoder.name,
         labels=labels,
         thresholds=head.thresholds,
-        front_end=FRONT_END,
-        bandwidth_hz=BANDWIDTH_HZ,
+        front_end=encoder.front_end,
+        bandwidth_hz=encoder.bandwidth_hz,
         square=SquareRule(),
         pooling=table.pooling,
-        provenance={"encoder": f"{REPOSITORY}@{REVISION}", **head.provenance},
+        provenance={
+            "teacher" if isinstance(encoder, Light) else "encoder": f"{REPOSITORY}@{REVISION}",
+            **head.provenance,
+        },
         metrics={},
     )
-    return build_bundle(_model(weights, adapters, head), description, table, folder, precisions)
+    return build_bundle(_model(weights, encoder, head), description, table, folder, precisions)
 
 
 def build_bundle(
@@ -57,8 +62,8 @@ def build_bundle(
     folder: Path,
     precisions: Collection[str],
 ) -> Bundle:
-    """For any model on the starter's encoder. All get the same encoder files."""
-    logmel = LogMel(FRONT_END, BANDWIDTH_HZ)
+    """All models on one encoder get the same encoder files."""
+    logmel = LogMel(description.front_end, description.bandwidth_hz)
     frames, contexts = known_inputs(logmel, table)
     graphs = {precision: folder / graph_name(precision) for precision in PRECISIONS}
 
@@ -76,17 +81,23 @@ def build_bundle(
     return finish_bundle(folder, description, table, KnownAnswer(frames, contexts, logits))
 
 
-def _model(weights: Weights, adapters: Adapters, head: Head) -> onnx.ModelProto:
+def _model(weights: Weights, encoder: Encoder, head: Head) -> onnx.ModelProto:
     graph = Graph()
-    heard = classify(graph, head, *span_features(graph, weights, adapters, LOGMEL))
+    heard = classify(graph, head, *encoder.span_features(graph, weights, LOGMEL))
     with graph.full_precision():
         graph.op("Add", heard, CONTEXT, output=LOGITS)
     per_label = [1, len(head.thresholds)]
     return graph.model(
-        {LOGMEL: [1, FRONT_END.frames, FRONT_END.mels], CONTEXT: per_label}, {LOGITS: per_label}
+        {LOGMEL: [1, encoder.front_end.frames, encoder.front_end.mels], CONTEXT: per_label},
+        {LOGITS: per_label},
     )
 
 
-def build_shipped(weights: str, folder: str, *precisions: str) -> None:
-    """For `run_child`."""
-    build_starter(read_weights(Path(weights)), Adapters.load(), Head.load(), Path(folder), precisions)
+def shipped(name: str) -> tuple[Encoder, Head]:
+    encoder = Light.load() if name == Light.name else Adapters.load()
+    return encoder, Head.load(encoder.folder)
+
+
+def build_shipped(name: str, weights: str, folder: str, *precisions: str) -> None:
+    """For `run_child`. `weights` is the file of CLAP's, or empty for a model that needs none."""
+    build_starter(read_weights(Path(weights)) if weights else {}, *shipped(name), Path(folder), precisions)

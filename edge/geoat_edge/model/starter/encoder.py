@@ -48,6 +48,7 @@ def early_stages(graph: Graph, weights: Weights, logmel: str, mels: int) -> str:
         own = under(weights, f"layers.{stage}.downsample.")
         x = _norm(graph, own, "norm", graph.op("Reshape", x, [len(order), -1]))
         x = graph.op("MatMul", x, own["reduction.weight"].T)
+        graph.stages.append(x)
     return x
 
 

@@ -18,6 +18,7 @@ Shapes = Mapping[str, list[int] | None]
 class Graph:
     def __init__(self) -> None:
         self.neurons: list[str] = []  # the hidden layer of each feed-forward network, for pruning
+        self.stages: list[str] = []  # the tokens that each stage hands on, for distilling
         self._nodes: list[onnx.NodeProto] = []
         self._constants: list[onnx.TensorProto] = []
         self._prefix = self._constant_prefix = ""

@@ -24,12 +24,18 @@ _FLOOR_DB = -60.0  # below the window's mean power
 _NEPERS_A_DB = np.log(10) / 10
 
 
-def level_out(graph: Graph, logmel: str, mels: int = HEARD_MELS) -> tuple[str, str]:
-    """The encoder's input, which is the same at any gain, and the window's level in decibels."""
+def level_out(
+    graph: Graph, logmel: str, mels: int = HEARD_MELS, padding: tuple[int, int] = (FRONT_END.frames, FRAMES)
+) -> tuple[str, str]:
+    """The encoder's input, which is the same at any gain, and the window's level in decibels.
+
+    `padding` has the number of frames that come in, and that go out.
+    """
+    given, wanted = padding
     with graph.full_precision():
         x = graph.op("Slice", graph.op("Squeeze", logmel, [0]), [0], [mels], [1])
         power = graph.op("ReduceMean", graph.op("Exp", graph.op("Mul", x, _NEPERS_A_DB)))
         level = graph.op("Div", graph.op("Log", power), _NEPERS_A_DB)
         x = graph.op("Max", graph.op("Sub", x, level), _FLOOR_DB)
-        frames = np.pad(np.arange(FRONT_END.frames), (0, FRAMES - FRONT_END.frames), "reflect")
+        frames = np.pad(np.arange(given), (0, wanted - given), "reflect")
         return graph.op("Gather", x, frames), level

@@ -20,6 +20,7 @@ SHA256 = "9d5daa5aaeb9a41b21eb64432691efb40be1e73d537d7c18efde9ef8b553f2f9"
 _PATIENCE_S = 30
 
 FOLDER = Path(__file__).parent  # of the parameters that ship with geoat
+LIGHT_FOLDER = FOLDER / "light"
 
 Weights = dict[str, np.ndarray]
 
