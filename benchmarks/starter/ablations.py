@@ -12,7 +12,7 @@ from geoat_edge.model.starter.head import SHARPNESS
 from geoat_train.starter.fit_head import fit_head
 
 
-def ablations(_):
+def ablations(*_):
     own, adapters = material(), Adapters.load()
     mixed, streets = own.examples(adapters)
     updates = [name for name in adapters.arrays if name.startswith(("up.", "mixer.out"))]

@@ -51,20 +51,20 @@ def render(table, split, folder, labels, count=600):
     )
 
 
-def scores_and_tags(paths, labels, model="starter"):
+def scores_and_tags(paths, labels, model):
     results = replay(paths, model).only(labels)
     return results.scores, results.tags
 
 
-def scenes_accuracy(scratch):
+def scenes_accuracy(scratch, model):
     scenes = render(TABLE, "check", scratch / "check", LABELS)
-    scores, tagged = scores_and_tags(scenes.files, LABELS)
+    scores, tagged = scores_and_tags(scenes.files, LABELS, model)
     peer = list(map(yamnet(), scenes.files))
     print("\n| Model | Macro mAP | Micro mAP |\n|---|---|---|")
-    print(f"| Starter | {scenes.summary(scores)} |\n| YAMNet | {scenes.summary(peer)} |")
+    print(f"| {model} | {scenes.summary(scores)} |\n| YAMNet | {scenes.summary(peer)} |")
 
     ours, theirs = scenes.precisions(scores), scenes.precisions(peer)
-    print("\n| Class | Starter | YAMNet |\n|---|---|---|")
+    print(f"\n| Class | {model} | YAMNet |\n|---|---|---|")
     for label in ours:
         print(f"| {label} | {ours[label]:.2f} | {theirs[label]:.2f} |")
 
@@ -81,16 +81,16 @@ def scenes_accuracy(scratch):
     for source, target in zip(scenes.files, quiet, strict=False):
         samples, rate = soundfile.read(source)
         soundfile.write(target, samples / 10, rate, "PCM_16")
-    changed = scores_and_tags(quiet, LABELS)[1] != tagged[: len(quiet)]
+    changed = scores_and_tags(quiet, LABELS, model)[1] != tagged[: len(quiet)]
     print(f"20 dB quieter, in 16 bits, {changed.sum()} of {tagged[: len(quiet)].sum()} tags come or go")
 
 
-def stock_accuracy(scratch):
+def stock_accuracy(scratch, _):
     scenes = render(TABLE, "check", scratch / "check", LABELS)
     print(f"\n| transformers' CLAP, zero-shot | {scenes.summary(list(map(stock_clap(), scenes.files)))} |")
 
 
-def added_classes(scratch):
+def added_classes(scratch, model):
     """The clips outside the 28 classes become classes of their own, and are mixed with the rest."""
     with TABLE.open() as file:
         rows = [
@@ -116,8 +116,9 @@ def added_classes(scratch):
         examples = json.dumps(list(clips.values())[:EXAMPLES])
         lines += [f"[{kind}]", description, f"[{kind}-shown]", description, f"examples = {examples}"]
     (scratch / "classes.toml").write_text("\n".join(lines))
+    light = ["--light"] * (model == "light")
     made = run_program(
-        "geoat-export", "starter", "--classes", scratch / "classes.toml", "--out", scratch / "own"
+        "geoat-export", "starter", *light, "--classes", scratch / "classes.toml", "--out", scratch / "own"
     )
     assert made.returncode == 0, made.stderr
     results = scores_and_tags(scenes.files, [*kinds, *(f"{kind}-shown" for kind in kinds)], scratch / "own")

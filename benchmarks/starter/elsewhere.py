@@ -15,7 +15,7 @@ NATURE = ("birds", "rain", "waves", "summer-night")
 RATE = 48000
 
 
-def elsewhere(scratch, model="starter"):
+def elsewhere(scratch, model):
     rows = street_rows("urbansas")
     results = replay([STREETS / row["file"] for row in rows], model)
     print()

@@ -35,7 +35,7 @@ class Results:
         return [self.labels.index(label) for label in labels]
 
 
-def replay(paths, model="starter"):
+def replay(paths, model):
     """The windows of `paths`, in that order."""
     records = json_lines(edge("replay", *paths, "--scores", "--jobs", 1, "--model", model))
     order = {str(path): number for number, path in enumerate(paths)}

@@ -10,8 +10,7 @@ from sklearn.metrics import average_precision_score, precision_recall_curve, pre
 from benchmarks.starter.peers import yamnet
 from benchmarks.starter.replaying import joined, replay, resampled
 from geoat_edge.core.labels import BUILT_IN_LABELS
-from geoat_edge.model.starter.adapters import Adapters
-from geoat_edge.model.starter.build import build_starter
+from geoat_edge.model.starter.build import build_starter, shipped
 from geoat_train.starter.fit import CACHE, read_material
 from geoat_train.starter.fit_head import fit_head
 from geoat_train.starter.open_data import write_sets
@@ -20,6 +19,7 @@ from tests.support.shared import SHARED
 STREETS = SHARED / "streets"
 SCORER = runpy.run_path(str(STREETS / "score.py"))
 GROUPS = SCORER["GROUPS"]
+YAMNET = "YAMNet, at its best thresholds"
 
 
 def street_rows(name):
@@ -56,13 +56,13 @@ def cells(values):
     return " | ".join(f"{value:.2f}" for value in values)
 
 
-def sonyc(scratch):
-    adapters, own = Adapters.load(), material()
-    mixed, streets = own.examples(adapters)
+def sonyc(scratch, model):
+    encoder, own = shipped(model)[0], material()
+    mixed, streets = own.examples(encoder)
     wide, narrow = [], []
     for site in sorted(set(SITES)):
         head = fit_head(mixed, streets.without([site]), own.prompts, own.fitted)
-        bundle = build_starter(own.weights, adapters, head, scratch / site, ["int8"])
+        bundle = build_starter(own.weights, encoder, head, scratch / site, ["int8"])
         files = [path for path, at in zip(FILES, SITES, strict=True) if at == site]
         results = replay([*files, *(resampled(path, 8000, scratch) for path in files)], bundle.folder)
         wide.append(results[: len(files)])
@@ -71,7 +71,7 @@ def sonyc(scratch):
     wide, narrow = joined(wide)[in_order], joined(narrow)[in_order]
 
     print("\n| SONYC, sites left out | AP | Precision | Recall | F1 |\n|---|--:|--:|--:|--:|")
-    rows = {"Starter": grouped(wide), "Starter, at 8 kHz": grouped(narrow), **_others()}
+    rows = {model: grouped(wide), f"{model}, at 8 kHz": grouped(narrow), **_others()}
     for name, said in rows.items():
         print(f"| {name} | {' | '.join(f'{value:.3f}' for value in figures(*said).mean(axis=1))} |")
     print(
@@ -85,8 +85,12 @@ def sonyc(scratch):
         row = [*ours[:, column], *(peer[0, column] for peer in peers)]
         print(f"| {group} | {TRUTH[:, column].sum()} | {cells(row)} |")
     draws = np.random.default_rng(0).integers(len(ROWS), size=(300, len(ROWS)))
-    means = [figures(*rows["Starter"], clips).mean(axis=1)[[0, 3]] for clips in draws]
+    means, peers = (
+        np.array([figures(*rows[name], clips).mean(axis=1)[[0, 3]] for clips in draws])
+        for name in (model, YAMNET)
+    )
     print("\n90% of resamples, AP | F1:", " to ".join(map(cells, np.quantile(means, [0.05, 0.95], axis=0))))
+    print("Less YAMNet's:", " to ".join(map(cells, np.quantile(means - peers, [0.05, 0.95], axis=0))))
     print(f"Boat, Waves or Tram on {wide.tagged(SCORER['IMPOSSIBLE']).sum()} of {len(ROWS)} clips")
     print(f"No tag on {(~wide.tags.any(axis=1) & TRUTH.any(axis=1)).sum()} of {TRUTH.any(axis=1).sum()}")
     tools = np.array(
@@ -109,6 +113,6 @@ def _others():
     ballots = [dict(vote.split("=") for vote in row["votes"].split(";") if vote) for row in ROWS]
     votes = np.array([[int(ballot.get(group, 0)) for group in GROUPS] for ballot in ballots])
     return {
-        "YAMNet, at its best thresholds": (scores, scores >= best),
+        YAMNET: (scores, scores >= best),
         "Three volunteers": (votes, votes >= 2),
     }
