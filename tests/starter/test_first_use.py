@@ -7,6 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from geoat_edge.model.bundle import open_bundle
 from geoat_edge.model.starter import cache
 from geoat_edge.model.starter.weights import FILE, REPOSITORY, REVISION, SIZE, fetch_weights
 from tests.support.processes import assert_one_line_error, edge, json_lines
@@ -95,7 +96,9 @@ def test_a_damaged_starter_is_built_again(hub, starter):
     folder.mkdir(parents=True)
     (folder / "bundle.json").write_bytes((starter.folder / "bundle.json").read_bytes())
     result = hub.replay()
-    assert json_lines(result)[0]["model"] == starter.id and "is damaged" in result.stderr
+    rebuilt = open_bundle(folder)
+    assert json_lines(result)[0]["model"] == rebuilt.id and "is damaged" in result.stderr
+    assert rebuilt.files["encoder-int8.bin"] == starter.files["encoder-int8.bin"]
 
 
 def test_the_users_own_scripts_do_not_break_the_build(hub, tmp_path):
