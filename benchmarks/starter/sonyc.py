@@ -9,6 +9,7 @@ from sklearn.metrics import average_precision_score, precision_recall_curve, pre
 
 from benchmarks.starter.peers import yamnet
 from benchmarks.starter.replaying import joined, replay, resampled
+from geoat_edge.clips.choosing import HINT_SHARE, VOICES
 from geoat_edge.core.labels import BUILT_IN_LABELS
 from geoat_edge.model.starter.build import build_starter, shipped
 from geoat_train.starter.fit import CACHE, read_material
@@ -93,6 +94,11 @@ def sonyc(scratch, model):
     print("Less YAMNet's:", " to ".join(map(cells, np.quantile(means - peers, [0.05, 0.95], axis=0))))
     print(f"Boat, Waves or Tram on {wide.tagged(SCORER['IMPOSSIBLE']).sum()} of {len(ROWS)} clips")
     print(f"No tag on {(~wide.tags.any(axis=1) & TRUTH.any(axis=1)).sum()} of {TRUTH.any(axis=1).sum()}")
+    voiced = TRUTH[:, list(GROUPS).index("human-voice")]
+    limits = HINT_SHARE * np.array([head.thresholds[label] for label in VOICES])
+    passed = (wide.only(VOICES).scores < limits).all(axis=1)
+    print(f"The voice filter passes {passed[voiced].sum()} of {voiced.sum()} clips with voices,", end=" ")
+    print(f"and {passed[~voiced].sum()} of {(~voiced).sum()} without")
     tools = np.array(
         [bool({"machinery-impact", "powered-saw"} & {*row["labels"].split(";")}) for row in ROWS]
     )
