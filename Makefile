@@ -1,11 +1,10 @@
-PYTHON ?= python3
+# ONNX Runtime has no build for a newer Python than .python-version names.
+PYTHON ?= $(or $(shell command -v python$$(cat .python-version)),python3)
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet
 # Many tests wait for sound or a broker, so there is one more process than there are cores.
 PYTEST := $(BIN)/pytest --numprocesses $$(($$(getconf _NPROCESSORS_ONLN) + 1)) --dist loadfile
 
-# PyTorch's default build brings gigabytes of CUDA libraries; for less, install its CPU build in .venv first.
-TORCH := torch==2.13.0
 # The tests compare our backbones with these. Their own pins conflict with transformers 5.
 REFERENCE_MODELS := panns-inference==0.1.1 msclap==1.3.4
 TEST_PACKAGES := mosquitto mosquitto-clients gpsd pulseaudio pulseaudio-utils libasound2-plugins libportaudio2 \
@@ -49,7 +48,8 @@ $(BIN)/pip:
 	$(PIP) --editable '.[hub]'
 	touch $@
 
+# PyTorch's default build brings gigabytes of CUDA libraries; for less, install its CPU build in .venv first.
 .venv/dev-installed: pyproject.toml Makefile | $(BIN)/pip
-	$(PIP) $(TORCH) --editable '.[dev]'
+	$(PIP) --editable '.[dev]'
 	$(PIP) --no-deps $(REFERENCE_MODELS)
 	touch $@
