@@ -115,12 +115,13 @@ def test_clap_matches_transformers(tmp_path):
     assert_same(unit(clap_texts(PROMPTS, str(tmp_path))), expected.text_embeds)
 
 
-def test_pickled_code_is_not_run(tmp_path):
+@pytest.mark.parametrize("as_zip", [True, False])
+def test_pickled_code_is_not_run(tmp_path, as_zip):
     class Code:
         def __reduce__(self):
             return os.mkdir, (str(tmp_path / "ran"),)
 
-    torch.save({"model": Code()}, tmp_path / PANNS_FILE)
+    torch.save({"model": Code()}, tmp_path / PANNS_FILE, _use_new_zipfile_serialization=as_zip)
     with pytest.raises(InputError, match="pickled code is never run"):
         load_pretrained("panns", str(tmp_path))
     assert not (tmp_path / "ran").exists()

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from safetensors import SafetensorError, safe_open
+from safetensors import safe_open
 
 from geoat_edge.core.errors import InputError, ServiceError
 from geoat_train.backbones.base import Weights
+from geoat_train.backbones.old_checkpoints import is_old_checkpoint, read_old_checkpoint
 
 HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+")
 WEIGHT_SUFFIXES = (".pth", ".pt", ".bin", ".safetensors")
@@ -84,12 +85,15 @@ def read_weights(path: Path, prefix: str = "") -> Weights:
         if path.suffix == ".safetensors":
             with safe_open(path, "pt") as file:
                 return {name: file.get_tensor(name) for name in file.keys() if name.startswith(prefix)}  # noqa: SIM118
-        with torch.serialization.safe_globals(_NUMPY_DATA):
-            saved = torch.load(path, map_location="cpu", weights_only=True)
+        if is_old_checkpoint(path):
+            saved: dict[str, Any] = read_old_checkpoint(path)
+        else:
+            with torch.serialization.safe_globals(_NUMPY_DATA):
+                saved = torch.load(path, map_location="cpu", weights_only=True)
         return {name: tensor for name, tensor in saved.get("model", saved).items() if name.startswith(prefix)}
     except pickle.UnpicklingError:
         raise InputError(f"{path} is not a file of plain weights; pickled code is never run") from None
-    except (SafetensorError, RuntimeError, EOFError, AttributeError, IndexError, KeyError) as error:
+    except Exception as error:  # a damaged pickle can raise anything
         raise InputError(f"{path} is not a readable file of weights: {error}".splitlines()[0]) from None
 
 
