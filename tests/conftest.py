@@ -5,6 +5,7 @@ import signal
 import pytest
 from hypothesis import settings
 
+import geoat_train  # noqa: F401  sets the hub client up before a test imports it
 from tests.support.tiny_bundle import make_tiny_bundle
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)

@@ -238,4 +238,5 @@ def test_memory_does_not_grow_with_the_job(tmp_path):
         tracemalloc.stop()
         return used
 
-    assert peak(200) + 300_000 > peak(3000)
+    # Both are large enough to fill the buffers that files are copied through.
+    assert peak(3000) + 300_000 > peak(6000)

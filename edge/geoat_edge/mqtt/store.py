@@ -275,7 +275,9 @@ def _columns(db: sqlite3.Connection) -> str:
 
 
 def _connect(path: Path, patience_s: float = 1) -> sqlite3.Connection:
-    db = sqlite3.connect(f"{path.absolute().as_uri()}?mode=rw", patience_s, isolation_level=None, uri=True)
+    db = sqlite3.connect(
+        f"{path.absolute().as_uri()}?mode=rw", timeout=patience_s, isolation_level=None, uri=True
+    )
     try:
         db.executescript(PRAGMAS)
     except sqlite3.Error:

@@ -41,7 +41,7 @@ def backdrop(pack: Pack, places: Sequence[tuple[float, float]]) -> dict[str, Any
     if side_m > _MAX_SIDE_M:
         return None
     lines: dict[str, list[np.ndarray]] = {name: [] for name in _LAYERS}
-    for cell in cells_under(square(float(lat), float(lon), side_m)):
+    for cell in cells_under(square(float(lat), float(lon), float(side_m))):
         tile = pack.tile(cell)
         for name, pattern in _LAYERS.items():
             lines[name].append(_lines(tile, cell, pattern))

@@ -78,7 +78,7 @@ class Mixer:
 
     def alone(self, rng: Generator) -> Scene:
         """One sound, as the front end fills a window with it."""
-        index = self._pick(rng.choice(list(self._sites)), rng)
+        index = self._pick(str(rng.choice(list(self._sites))), rng)
         scene = as_floor(sound := self.sounds[index], rng)
         if len(sound.samples) < RATE * FRONT_END.shortest_repeated_s:
             scene.samples = np.pad(sound.samples, (0, LENGTH - len(sound.samples)))
@@ -87,7 +87,7 @@ class Mixer:
     def any_sound(self, rng: Generator) -> Sound:
         """Sounds outside the classes are the most varied, so they are drawn more often."""
         outside = "" in self._sites and rng.random() < _OTHER_SOUND_SHARE
-        return self.sounds[self._pick("" if outside else rng.choice(list(self._sites)), rng)]
+        return self.sounds[self._pick("" if outside else str(rng.choice(list(self._sites))), rng)]
 
     def _draw(self, rng: Generator, shares: Sequence[float], favoured: frozenset[str]) -> list[int]:
         odds = np.array([3.0 if label in favoured else 1.0 for label in self._labels])
