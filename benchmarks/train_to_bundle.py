@@ -43,6 +43,7 @@ def main():
     )
     with tempfile.TemporaryDirectory() as scratch:
         work = options.work or Path(scratch)
+        work.mkdir(parents=True, exist_ok=True)
         for clips in options.clips:
             measure(options.programs, work, Path(tempfile.mkdtemp(prefix=f"{clips}-", dir=work)), clips)
 
