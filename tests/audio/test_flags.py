@@ -11,7 +11,7 @@ NOISE = np.random.default_rng(0).normal(0, 0.05, 160_000).astype(np.float32)
     [
         (NOISE, []),
         (NOISE / 500, []),
-        (np.append(NOISE, 1), []),
+        (np.append(NOISE, np.float32(1)), []),
         (NOISE * 0, ["dead"]),
         (np.sign(NOISE) / 32768, ["dead"]),
         (NOISE * 0 - 1, ["stuck"]),

@@ -9,7 +9,16 @@ from hypothesis import strategies as st
 from geoat_edge.core.errors import InputError
 from geoat_train.backbones.weights import read_weights
 
-DTYPES = [torch.float32, torch.float64, torch.float16, torch.bfloat16, torch.int64, torch.int32]
+DTYPES = [
+    torch.float32,
+    torch.float64,
+    torch.float16,
+    torch.bfloat16,
+    torch.int64,
+    torch.int32,
+    torch.uint8,
+    torch.bool,
+]
 SHAPES = st.lists(st.integers(0, 4), max_size=3)
 
 
@@ -29,9 +38,12 @@ def published(root):
 def test_every_tensor_comes_back(root, kinds, nested):
     torch.manual_seed(0)
     shared = torch.randn(4, 5)
-    weights = {"turned": shared.T, "part": shared[1:, 2]}
+    weights = {"turned": shared.T, "part": shared[1:, 2], "learnt": torch.nn.Parameter(shared + 1)}
     weights |= {str(n): (100 * torch.randn(shape)).to(dtype) for n, (shape, dtype) in enumerate(kinds)}
-    path = save({"model": weights, "iteration": 1} if nested else weights, root / "any.pth")
+    path = save(
+        {"model": weights, "rng": torch.get_rng_state(), "seen": {shared.shape}} if nested else weights,
+        root / "any.pth",
+    )
     torch.testing.assert_close(read_weights(path), weights, rtol=0, atol=0)
 
 

@@ -19,7 +19,12 @@ _STORAGES = {
     "BFloat16Storage": torch.bfloat16,
     "LongStorage": torch.int64,
     "IntStorage": torch.int32,
+    "ShortStorage": torch.int16,
+    "CharStorage": torch.int8,
+    "ByteStorage": torch.uint8,
+    "BoolStorage": torch.bool,
 }
+_PLAIN_DATA = {("torch", "Size"), ("__builtin__", "set")}
 
 
 class _View(NamedTuple):
@@ -49,9 +54,11 @@ class _Unpickler(pickle.Unpickler):
             return OrderedDict
         if (module, name) == ("torch._utils", "_rebuild_tensor_v2"):
             return lambda *arguments: _View(*arguments[:4])
+        if (module, name) == ("torch._utils", "_rebuild_parameter"):
+            return lambda view, *_: view
         if module == "torch" and name in _STORAGES:
             return _STORAGES[name]
-        if module.partition(".")[0] in ("numpy", "_codecs"):
+        if module.partition(".")[0] in ("numpy", "_codecs") or (module, name) in _PLAIN_DATA:
             return _Ignored
         raise pickle.UnpicklingError(f"it names {module}.{name}")
 

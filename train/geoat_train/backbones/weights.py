@@ -82,6 +82,8 @@ def read_config(source: str) -> dict[str, Any]:
 def read_weights(path: Path, prefix: str = "") -> Weights:
     """The tensors whose names start with `prefix`."""
     try:
+        if not path.stat().st_size:
+            raise EOFError("it is empty")
         if path.suffix == ".safetensors":
             with safe_open(path, "pt") as file:
                 return {name: file.get_tensor(name) for name in file.keys() if name.startswith(prefix)}  # noqa: SIM118
