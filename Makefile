@@ -37,6 +37,7 @@ lint: .venv/dev-installed
 	$(BIN)/lint-imports
 
 $(BIN)/pip:
+	$(PYTHON) scripts/check_python.py
 	$(PYTHON) -c 'import ensurepip' 2>/dev/null || scripts/apt-install python3-venv
 	$(PYTHON) -m venv .venv
 
